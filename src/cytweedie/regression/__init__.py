@@ -1,0 +1,1 @@
+"""Design matrices, links, and the fit at one power."""
