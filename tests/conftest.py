@@ -1,0 +1,29 @@
+"""Fixtures for every test."""
+
+import pytest
+
+import cytweedie as tw
+
+try:
+    from cytweedie._kernels import dispatch
+except ImportError:
+    dispatch = None
+
+# The generator of the reference tables needs python-flint, which the tests do not.
+collect_ignore = ["reference"]
+
+
+@pytest.fixture(params=dispatch.available() if dispatch else ["baseline"])
+def instruction_set(request):
+    """Run the test once on each instruction set that this processor has."""
+    before = tw.instruction_set()
+    dispatch.select(request.param)
+    yield request.param
+    dispatch.select(before)
+
+
+@pytest.fixture
+def set_threads():
+    """`tw.set_num_threads`, undone when the test ends."""
+    yield tw.set_num_threads
+    tw.set_num_threads(None)
