@@ -1,0 +1,1 @@
+"""Compiled kernels. Nothing here is public; `cytweedie.scalar` is the `cimport` interface."""
