@@ -1,6 +1,6 @@
 """1 < p < 2: a Poisson number of gamma jumps, summed over that number."""
 
-from flint import arb, ctx
+from flint import arb
 from numerics import integrate, sum_around_peak
 
 
@@ -26,23 +26,22 @@ def _gamma_density(shape):
 
 
 def _gamma_tail(shape, z, upper):
-    """The regularised incomplete gamma function."""
-    if shape < 3000:
-        function = z.mid().gamma_upper if upper else z.mid().gamma_lower
-        for doublings in range(8):
-            with ctx.workprec(ctx.prec << doublings):
-                value = function(shape.mid(), regularized=1)
-            if value.rel_accuracy_bits() > 200:
-                return value
-        raise ArithmeticError(f"no incomplete gamma function at {shape}, {z}")
-    # Arb's series are slow at large shapes. Integrate away from the mode until the density, whose
-    # log is concave, has fallen by e^-120.
-    density, above = _gamma_density(shape), z > shape - 1
-    length = z / (abs(z - shape) + shape.sqrt())
-    while density(end := z + length if above else z - length) > density(z) * arb(-120).exp():
+    """The regularised incomplete gamma function. Arb's own takes minutes at some arguments."""
+    density = _gamma_density(shape)
+    if shape < 500 and z < shape + 10 * shape.sqrt() + 50:
+        # DLMF 8.7.1, to enough digits for the complement, which is above 1e-50 here.
+        term = lower = density(z) * z / shape
+        while term > lower * 1e-100:
+            shape += 1
+            term *= z / shape
+            lower += term
+        return 1 - lower if upper else lower
+    # Integrate away from the mean until the density has fallen by e^-120.
+    length = (z if z > shape else -z) / (abs(z - shape) + shape.sqrt())
+    while density(z + length) > density(z) * arb(-120).exp():
         length *= 1.5
-    value = abs(integrate(density, z, end, tolerance=1e-24))
-    return value if above == upper else 1 - value
+    outer = abs(integrate(density, z, z + length, tolerance=1e-24))
+    return outer if (z > shape) == upper else 1 - outer
 
 
 def logpdf(y, mu, phi, p):
