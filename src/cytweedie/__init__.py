@@ -1,5 +1,76 @@
 """Fast, exact Tweedie likelihoods, and the power p by profile likelihood."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cytweedie._kernels.dispatch import instruction_set
+from cytweedie._kernels.threads import get_num_threads, set_num_threads
+from cytweedie.distribution.density import (
+    loglik,
+    loglik_derivatives,
+    logpdf,
+    logpdf_derivatives,
+    pdf,
+    saddlepoint_error,
+)
+from cytweedie.distribution.deviance import deviance, unit_deviance
+from cytweedie.distribution.sampling import quantile_residuals, rvs
+from cytweedie.distribution.tails import cdf, isf, logcdf, logsf, ppf, sf
 from cytweedie.errors import ConvergenceError, TweedieWarning
 
-__all__ = ["ConvergenceError", "TweedieWarning"]
+if TYPE_CHECKING:
+    from cytweedie.glm import GLM
+    from cytweedie.profile.power import profile_power
+    from cytweedie.profile.result import Profile
+    from cytweedie.regression.fit import Fit, load
+
+__version__ = "0.1.0"
+
+# These need scipy, which takes longer to import than everything above.
+_IMPORTED_ON_USE = {
+    "GLM": "cytweedie.glm",
+    "Fit": "cytweedie.regression.fit",
+    "load": "cytweedie.regression.fit",
+    "Profile": "cytweedie.profile.result",
+    "profile_power": "cytweedie.profile.power",
+}
+
+__all__ = [
+    "GLM",
+    "ConvergenceError",
+    "Fit",
+    "Profile",
+    "TweedieWarning",
+    "cdf",
+    "deviance",
+    "get_num_threads",
+    "instruction_set",
+    "isf",
+    "load",
+    "logcdf",
+    "loglik",
+    "loglik_derivatives",
+    "logpdf",
+    "logpdf_derivatives",
+    "logsf",
+    "pdf",
+    "ppf",
+    "profile_power",
+    "quantile_residuals",
+    "rvs",
+    "saddlepoint_error",
+    "set_num_threads",
+    "sf",
+    "unit_deviance",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _IMPORTED_ON_USE:
+        raise AttributeError(f"module 'cytweedie' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_IMPORTED_ON_USE[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

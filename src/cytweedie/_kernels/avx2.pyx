@@ -1,0 +1,3 @@
+"""The kernels, compiled for AVX2 with FMA."""
+
+include "source/all.pxi"

@@ -1,0 +1,3 @@
+"""The kernels, compiled for AVX-512."""
+
+include "source/all.pxi"

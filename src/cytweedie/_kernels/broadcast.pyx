@@ -1,0 +1,483 @@
+"""Run a kernel over broadcast arguments, for an array of results or for their weighted sum."""
+
+cimport numpy as cnp
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from libc.math cimport INFINITY, isfinite
+from libc.string cimport memcpy
+
+from cytweedie._kernels.dispatch cimport active
+from cytweedie._kernels.domain cimport *
+from cytweedie._kernels.interface cimport *
+from cytweedie._kernels.job cimport Job
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct Descriptor "PyArray_Descr":
+        pass
+    ctypedef struct Iterator "NpyIter":
+        pass
+    ctypedef int (*Advance "NpyIter_IterNextFunc*")(Iterator*) noexcept nogil
+    Iterator* new_iterator "NpyIter_AdvancedNew"(
+        int, cnp.PyArrayObject**, cnp.npy_uint32, cnp.NPY_ORDER, cnp.NPY_CASTING, cnp.npy_uint32*,
+        Descriptor**, int, int**, cnp.npy_intp*, cnp.npy_intp,
+    ) except NULL
+    Iterator* copy_iterator "NpyIter_Copy"(Iterator*) except NULL
+    int free_iterator "NpyIter_Deallocate"(Iterator*) except 0
+    int set_range "NpyIter_ResetToIterIndexRange"(
+        Iterator*, cnp.npy_intp, cnp.npy_intp, char**
+    ) nogil
+    Advance get_advance "NpyIter_GetIterNext"(Iterator*, char**) except NULL
+    char** get_pointers "NpyIter_GetDataPtrArray"(Iterator*) nogil
+    cnp.npy_intp* get_strides "NpyIter_GetInnerStrideArray"(Iterator*) nogil
+    cnp.npy_intp* get_size "NpyIter_GetInnerLoopSizePtr"(Iterator*) nogil
+    cnp.npy_uint32 ITERATOR_FLAGS "(NPY_ITER_EXTERNAL_LOOP | NPY_ITER_BUFFERED | NPY_ITER_RANGED)"
+    cnp.npy_uint32 DELAY_BUFFERS "NPY_ITER_DELAY_BUFALLOC"
+    cnp.npy_uint32 READ_FLAGS "(NPY_ITER_READONLY | NPY_ITER_NBO | NPY_ITER_ALIGNED)"
+
+
+cdef enum:
+    Y
+    MU
+    PHI
+    P
+    EXTRA
+    WEIGHT
+    FREQUENCY
+    OPERANDS
+    MAX_TASKS = 4096
+    BUFFER_ROWS = 8 * BLOCK
+
+cdef object FLOAT64 = np.dtype(np.float64)
+cdef tuple NAMES = ("y", "mu", "phi", "p", "resolution", "weights", "frequencies")
+METHODS = {"exact": EXACT, "series": SERIES, "saddlepoint": SADDLEPOINT}
+
+
+cdef cnp.ndarray real_array(value, str name):
+    """Without a copy wherever numpy's iterator can convert the numbers as it goes."""
+    if type(value) is not np.ndarray:
+        if np.ma.isMaskedArray(value):
+            value = value.astype(np.float64).filled(np.nan)
+        value = np.asarray(value)
+    cdef cnp.ndarray array = value
+    if cnp.PyArray_ISNUMBER(array) and not cnp.PyArray_ISCOMPLEX(array):
+        return array
+    if array.dtype.kind == "O" and not any(isinstance(item, (str, bytes)) for item in array.flat):
+        return array.astype(np.float64)
+    raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+
+
+cdef inline double row_cost(Operation operation, Method method, bint same_p) noexcept:
+    """Roughly, in nanoseconds; it only sizes tasks."""
+    if operation == DEVIANCE:
+        return 2
+    if operation > LOG_DENSITY_DERIVATIVES:
+        return 2000 if operation == PPF or operation == ISF else 400
+    if method == SERIES or not same_p:
+        return 60
+    return 15 if operation == LOG_DENSITY_DERIVATIVES else 5
+
+
+cdef Fault find_fault(const Block* b, const double* row, bint is_sum) noexcept nogil:
+    cdef int k
+    for k in range(EXTRA if is_sum else 0):
+        if row[k] != row[k]:
+            return <Fault>(k + 1)
+    if b.operation == DEVIANCE:
+        return deviance_fault(row[Y], row[MU], row[P])
+    cdef Fault fault = distribution_fault(row[MU], row[PHI], row[P])
+    if fault != NO_FAULT:
+        return fault
+    if b.operation == LOG_DENSITY_DERIVATIVES and row[P] <= 1:
+        return BAD_P
+    if (b.operation == PPF or b.operation == ISF) and (row[Y] < 0 or row[Y] > 1):
+        return BAD_Y
+    if b.operation == LOG_ROUNDED and not 0 < row[EXTRA] < INFINITY:
+        return BAD_EXTRA
+    return NO_FAULT
+
+
+cdef struct Worker:
+    # One thread's view of a call.
+    void* scratch
+    const double* operand[OPERANDS]
+    double buffer[OPERANDS][BLOCK]
+    double result[DERIVATIVES * BLOCK]
+    double total[DERIVATIVES]
+    double lost[DERIVATIVES]  # what rounding has dropped from the totals
+    Fault fault
+    Py_ssize_t fault_row
+    double fault_p
+
+
+cdef class Call(Job):
+    cdef const Kernels* kernels
+    cdef Block block
+    cdef list arrays  # None for a Python number
+    cdef double[OPERANDS] scalar
+    cdef int[OPERANDS] slot  # in the iterator, or -1 for a single value
+    cdef const double* direct[OPERANDS]  # where no iterator is needed
+    cdef int ndim
+    cdef cnp.npy_intp[64] shape
+    cdef Iterator* iterator
+    cdef bint is_sum
+    cdef bint is_weighted
+    cdef int n_outputs
+    cdef double* out[3]
+    cdef tuple faults
+
+    def __dealloc__(self):
+        if self.iterator != NULL:
+            free_iterator(self.iterator)
+
+    cdef int prepare(self, Operation operation, method, tuple arguments) except -1:
+        cdef cnp.ndarray array
+        cdef int k, varying = 0
+        cdef bint plain = True
+        cdef Py_ssize_t n = 1
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}")
+        self.kernels = active()
+        self.block.operation = operation
+        self.block.method = METHODS[method]
+        self.n_outputs = DERIVATIVES if operation == LOG_DENSITY_DERIVATIVES else 1
+        self.arrays = [None] * OPERANDS
+        for k in range(OPERANDS):
+            self.slot[k] = -1
+            self.scalar[k] = 1
+            value = arguments[k] if k < len(arguments) else None
+            if PyFloat_Check(value):
+                self.scalar[k] = PyFloat_AS_DOUBLE(value)
+            elif type(value) is int:
+                self.scalar[k] = value
+            elif value is not None or k < EXTRA:
+                self.arrays[k] = array = real_array(value, NAMES[k])
+                self.broadcast_with(array)
+        for k in range(self.ndim):
+            n *= self.shape[k]
+        for k in range(OPERANDS):
+            if self.arrays[k] is None:
+                continue
+            array = <cnp.ndarray>self.arrays[k]
+            if cnp.PyArray_SIZE(array) == 1:
+                self.scalar[k] = cnp.PyArray_GETITEM(array, cnp.PyArray_DATA(array))
+                continue
+            self.slot[k] = varying
+            varying += 1
+            self.direct[k] = <const double*>cnp.PyArray_DATA(array)
+            plain &= is_plain(array) and cnp.PyArray_SIZE(array) == n
+        if n and not plain:
+            self.open_iterator()
+        self.block.total_rows = n
+        self.split(n, row_cost(operation, self.block.method, self.slot[P] < 0), MAX_TASKS)
+        return 0
+
+    cdef int broadcast_with(self, cnp.ndarray array) except -1:
+        cdef int k, ndim = cnp.PyArray_NDIM(array)
+        cdef bint same = ndim == self.ndim or self.ndim == 0
+        for k in range(self.ndim if same else 0):
+            same &= self.shape[k] == cnp.PyArray_DIM(array, k)
+        if same:
+            self.ndim = ndim
+            memcpy(self.shape, cnp.PyArray_DIMS(array), ndim * sizeof(cnp.npy_intp))
+        elif ndim:
+            shapes = {NAMES[k]: a.shape for k, a in enumerate(self.arrays) if a is not None}
+            try:
+                shape = np.broadcast_shapes(*shapes.values())
+            except ValueError:
+                raise ValueError(f"these shapes do not broadcast together: {shapes}") from None
+            self.ndim = len(shape)
+            for k in range(self.ndim):
+                self.shape[k] = shape[k]
+        return 0
+
+    cdef tuple shape_tuple(self):
+        return tuple([self.shape[k] for k in range(self.ndim)])
+
+    cdef int open_iterator(self) except -1:
+        cdef cnp.PyArrayObject* arrays[OPERANDS]
+        cdef cnp.npy_uint32[OPERANDS] flags
+        cdef Descriptor* dtypes[OPERANDS]
+        cdef int k, count = 0
+        for k in range(OPERANDS):
+            if self.slot[k] >= 0:
+                arrays[count] = <cnp.PyArrayObject*>self.arrays[k]
+                flags[count] = READ_FLAGS
+                dtypes[count] = <Descriptor*>FLOAT64
+                count += 1
+        self.iterator = new_iterator(
+            count, arrays, ITERATOR_FLAGS | DELAY_BUFFERS, cnp.NPY_CORDER,
+            cnp.NPY_SAME_KIND_CASTING, flags, dtypes, -1, NULL, NULL, BUFFER_ROWS,
+        )
+        return 0
+
+    cpdef work(self, bint is_caller):
+        cdef Worker worker
+        cdef Py_ssize_t task, claimed = 0
+        cdef Iterator* iterator = NULL
+        cdef Advance advance = NULL
+        cdef int k, i
+        worker.scratch = NULL
+        worker.fault = NO_FAULT
+        for k in range(OPERANDS if self.is_weighted else WEIGHT):
+            worker.operand[k] = worker.buffer[k]
+            for i in range(min(self.n_rows, BLOCK) if self.slot[k] < 0 else 0):
+                worker.buffer[k][i] = self.scalar[k]
+        try:
+            if self.iterator != NULL:
+                iterator = copy_iterator(self.iterator)
+                set_range(iterator, 0, 0, NULL)  # allocates its buffers, which needs the GIL
+                advance = get_advance(iterator, NULL)
+            if self.n_rows <= WIDEST:  # over sooner than the GIL could be handed back
+                for task in range(self.n_tasks):
+                    self.run_task(&worker, task, iterator, advance)
+            else:
+                with nogil:
+                    while worker.fault == NO_FAULT:
+                        task = self.claim(is_caller, &claimed)
+                        if task < 0:
+                            break
+                        self.run_task(&worker, task, iterator, advance)
+            if worker.scratch == NULL and claimed > 1 and self.block.operation != DEVIANCE:
+                raise MemoryError()
+        finally:
+            self.kernels.release(worker.scratch)
+            if iterator != NULL:
+                free_iterator(iterator)
+        if worker.fault != NO_FAULT:
+            self.halt()
+            self.faults = (*(self.faults or ()), (worker.fault_row, worker.fault, worker.fault_p))
+
+    cdef void run_task(
+        self, Worker* worker, Py_ssize_t task, Iterator* iterator, Advance advance
+    ) noexcept nogil:
+        cdef Py_ssize_t row = task * self.task_rows, stop = min(row + self.task_rows, self.n_rows)
+        cdef const char* data[OPERANDS]
+        cdef Py_ssize_t[OPERANDS] stride
+        cdef char* message
+        cdef int k
+        for k in range(self.n_outputs):
+            worker.total[k] = worker.lost[k] = 0
+        if iterator == NULL:
+            for k in range(OPERANDS):
+                if self.slot[k] >= 0:
+                    data[k] = <const char*>(self.direct[k] + row)
+                    stride[k] = sizeof(double)
+            self.run_stretch(worker, row, stop - row, data, stride)
+        else:
+            set_range(iterator, row, stop, &message)
+            while True:
+                for k in range(OPERANDS):
+                    if self.slot[k] >= 0:
+                        data[k] = get_pointers(iterator)[self.slot[k]]
+                        stride[k] = get_strides(iterator)[self.slot[k]]
+                self.run_stretch(worker, row, get_size(iterator)[0], data, stride)
+                row += get_size(iterator)[0]
+                if not advance(iterator):
+                    break
+        for k in range(self.n_outputs if self.is_sum else 0):
+            self.out[0][k * self.n_tasks + task] = worker.total[k] + worker.lost[k]
+
+    cdef void run_stretch(
+        self, Worker* worker, Py_ssize_t row, Py_ssize_t count, const char** data,
+        const Py_ssize_t* stride,
+    ) noexcept nogil:
+        cdef Py_ssize_t i, n, done = 0
+        cdef int k
+        while done < count and worker.fault == NO_FAULT:
+            n = min(count - done, BLOCK)
+            for k in range(OPERANDS):
+                if self.slot[k] < 0:
+                    continue
+                if stride[k] == sizeof(double):
+                    worker.operand[k] = <const double*>data[k] + done
+                    continue
+                worker.operand[k] = worker.buffer[k]
+                for i in range(n):
+                    worker.buffer[k][i] = (<const double*>(data[k] + (done + i) * stride[k]))[0]
+            self.run_block(worker, row + done, n)
+            done += n
+
+    cdef void run_block(self, Worker* worker, Py_ssize_t row, int n) noexcept nogil:
+        cdef Block b = self.block
+        cdef double[BLOCK] phi, counts
+        b.n = n
+        b.y, b.mu, b.p = worker.operand[Y], worker.operand[MU], worker.operand[P]
+        b.phi, b.extra = worker.operand[PHI], worker.operand[EXTRA]
+        b.same_p = self.slot[P] < 0 or is_constant(n, b.p)
+        b.same_phi = self.slot[PHI] < 0 and self.slot[WEIGHT] < 0
+        if b.same_p and self.slot[P] >= 0:  # p may change with the next block
+            b.total_rows = n
+        cdef bint unusual = self.is_weighted and weigh(&b, worker.operand, phi, counts)
+        self.kernels.evaluate(&worker.scratch, &b, worker.result)
+        if unusual or self.kernels.any_nan(n, worker.result):
+            self.inspect(worker, row, n)
+        if worker.fault != NO_FAULT:
+            return
+        if self.is_sum:
+            self.add_up(worker, n, &counts[0] if self.is_weighted else NULL)
+        elif self.n_outputs == 1:
+            memcpy(self.out[0] + row, worker.result, n * sizeof(double))
+        else:
+            write_derivatives(n, worker.result, self.out[0] + row, self.out[1] + 3 * row,
+                              self.out[2] + 9 * row)
+
+    cdef void inspect(self, Worker* worker, Py_ssize_t row, int n) noexcept nogil:
+        """Find the block's first fault, and clear the rows that a zero weight leaves out."""
+        cdef double[OPERANDS] values
+        cdef int i, k
+        for i in range(n):
+            for k in range(OPERANDS):
+                values[k] = worker.operand[k][i] if k < WEIGHT or self.is_weighted else 1.
+            if values[WEIGHT] == 0 or values[FREQUENCY] == 0:
+                for k in range(self.n_outputs):
+                    worker.result[k * BLOCK + i] = 0
+            elif not 0 < values[WEIGHT] < INFINITY:
+                worker.fault = BAD_WEIGHT
+            elif not 0 < values[FREQUENCY] < INFINITY:
+                worker.fault = BAD_FREQUENCY
+            elif worker.result[i] != worker.result[i]:
+                worker.fault = find_fault(&self.block, values, self.is_sum)
+                if self.is_sum and worker.fault == NO_FAULT:  # phi / weight is out of range
+                    worker.fault = BAD_WEIGHT
+            if worker.fault != NO_FAULT:
+                worker.fault_row, worker.fault_p = row + i, values[P]
+                return
+
+    cdef void add_up(self, Worker* worker, int n, const double* counts) noexcept nogil:
+        cdef double part, total
+        cdef int k
+        for k in range(self.n_outputs):
+            part = self.kernels.weighted_sum(n, &worker.result[k * BLOCK], counts)
+            total = worker.total[k] + part
+            if isfinite(total):
+                worker.lost[k] += (worker.total[k] - total) + part
+            worker.total[k] = total
+
+    cdef int finish(self) except -1:
+        self.run()
+        if self.faults is None:
+            return 0
+        from cytweedie._kernels.faults import refusal
+        # Tasks are taken in order and finished, so the earliest fault is among those found.
+        row, fault, p = min(self.faults)
+        values = self.arrays[fault - 1]
+        values = np.asarray(self.scalar[fault - 1]) if values is None else values
+        raise refusal(self.block.operation, fault - 1, values, self.shape_tuple(), row, p)
+
+    cdef cnp.ndarray allocate(self, int index, int extra_axes):
+        cdef cnp.npy_intp[66] shape
+        memcpy(shape, self.shape, self.ndim * sizeof(cnp.npy_intp))
+        shape[self.ndim] = shape[self.ndim + 1] = 3
+        cdef cnp.ndarray array = cnp.PyArray_EMPTY(self.ndim + extra_axes, shape, cnp.NPY_DOUBLE, 0)
+        self.out[index] = <double*>cnp.PyArray_DATA(array)
+        return array
+
+    cdef bint can_write_into(self, out) except -1:
+        """Whether results can go straight to `out`, with no input overwritten before it is read."""
+        if not isinstance(out, np.ndarray) or out.dtype.kind != "f":
+            raise TypeError("out must be a numpy array of floats")
+        if out.shape != self.shape_tuple():
+            raise ValueError(f"out has shape {out.shape}, but the result has {self.shape_tuple()}")
+        if not out.flags.writeable:
+            raise ValueError("out is read-only")
+        return is_plain(out) and not any([
+            array is not None and np.may_share_memory(array, out) for array in self.arrays
+        ])
+
+
+cdef inline bint is_plain(cnp.ndarray array) noexcept:
+    return cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE and cnp.PyArray_ISCARRAY_RO(array)
+
+
+cdef inline bint is_constant(int n, const double* values) noexcept nogil:
+    cdef int i
+    for i in range(n):
+        if values[i] != values[0]:
+            return False
+    return True
+
+
+cdef bint weigh(Block* b, const double** operand, double* phi, double* counts) noexcept nogil:
+    """Apply weights and frequencies to a block. Returns whether any is not a positive number."""
+    cdef const double* weight = operand[WEIGHT]
+    cdef const double* frequency = operand[FREQUENCY]
+    cdef const double* given = b.phi
+    cdef double count, unusual = 0
+    cdef int i
+    for i in range(b.n):
+        count = weight[i] * frequency[i]
+        unusual = unusual if (count > 0) & (count < INFINITY) & (weight[i] > 0) else 1.
+        count = count if b.operation == DEVIANCE else frequency[i]
+        counts[i] = 0. if (weight[i] == 0) | (frequency[i] == 0) else count
+    if b.operation != DEVIANCE:
+        for i in range(b.n):
+            phi[i] = given[i] / weight[i]
+        b.phi = phi
+    return unusual != 0
+
+
+cdef void write_derivatives(
+    int n, const double* result, double* value, double* gradient, double* hessian
+) noexcept nogil:
+    cdef int[9] source = [4, 5, 6, 5, 7, 8, 6, 8, 9]
+    cdef int i, k
+    memcpy(value, result, n * sizeof(double))
+    for i in range(n):
+        for k in range(3):
+            gradient[3 * i + k] = result[(k + 1) * BLOCK + i]
+        for k in range(9):
+            hessian[9 * i + k] = result[source[k] * BLOCK + i]
+
+
+cpdef bint has_lazy(tuple arguments) except -1:
+    for value in arguments:
+        if not (value is None or type(value) is np.ndarray or PyFloat_Check(value)):
+            if hasattr(type(value), "__dask_graph__"):
+                return True
+    return False
+
+
+def apply(Operation operation, method, out, *arguments):
+    """Element-wise results for (y, mu, phi, p), and a fifth argument where there is one."""
+    if has_lazy(arguments):
+        from cytweedie._kernels import lazy
+        return lazy.apply(operation, method, out, arguments)
+    cdef Call call = Call.__new__(Call)
+    call.prepare(operation, method, arguments)
+    cdef cnp.ndarray result
+    if out is not None and call.can_write_into(out):
+        call.out[0] = <double*>cnp.PyArray_DATA(out)
+        call.finish()
+        return out
+    result = call.allocate(0, 0)
+    if operation == LOG_DENSITY_DERIVATIVES:
+        gradient, hessian = call.allocate(1, 1), call.allocate(2, 2)
+        call.finish()
+        return result if call.ndim else result[()], gradient, hessian
+    call.finish()
+    if out is not None:
+        out[...] = result
+        return out
+    return result if call.ndim else result[()]
+
+
+def add_up(Operation operation, method, *arguments):
+    """The sum over (y, mu, phi, p, step, weights, frequencies): a number, or one per output."""
+    if has_lazy(arguments):
+        from cytweedie._kernels import lazy
+        return lazy.add_up(operation, method, arguments)
+    cdef Call call = Call.__new__(Call)
+    call.is_sum = True
+    call.is_weighted = arguments[WEIGHT] is not None or arguments[FREQUENCY] is not None
+    call.prepare(operation, method, arguments)
+    cdef cnp.npy_intp[2] shape = [call.n_outputs, call.n_tasks]
+    cdef cnp.ndarray parts = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
+    call.out[0] = <double*>cnp.PyArray_DATA(parts)
+    call.finish()
+    if call.n_outputs > 1:
+        return parts.sum(axis=1)
+    return call.out[0][0] if call.n_tasks == 1 else float(parts.sum())

@@ -1,0 +1,4 @@
+from cytweedie._kernels.interface cimport Kernels
+
+
+cdef const Kernels* active() noexcept nogil

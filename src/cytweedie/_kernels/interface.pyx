@@ -1,0 +1,1 @@
+"""The enumerations that Python shares with the kernels; interface.pxd declares them."""

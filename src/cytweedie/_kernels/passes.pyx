@@ -1,0 +1,197 @@
+"""Passes over a chunk of a model's rows: parameters go in, additive sums come out."""
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t
+from libc.stdlib cimport calloc, free
+
+from cytweedie._kernels.dispatch cimport active
+from cytweedie._kernels.interface cimport *
+from cytweedie._kernels.job cimport Job
+
+import numpy as np
+
+cnp.import_array()
+
+cdef enum:
+    MAX_TASKS = 64
+    MAX_PARTIAL_SUMS = 1 << 23  # doubles, over all tasks
+
+
+cdef const double* doubles(cnp.ndarray array, Py_ssize_t size) except? NULL:
+    if array is None:
+        return NULL
+    if not (
+        cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE and cnp.PyArray_ISCARRAY_RO(array)
+        and cnp.PyArray_SIZE(array) == size
+    ):
+        raise ValueError(f"expected {size} contiguous doubles")
+    return <const double*>cnp.PyArray_DATA(array)
+
+
+cdef class Pass(Job):
+    """A chunk's columns, as the kernels read them."""
+
+    cdef const Kernels* kernels
+    cdef Rows rows
+    cdef Column* columns
+    cdef Py_ssize_t n_raw
+    cdef double design_cost
+    cdef tuple sparse
+
+    def __dealloc__(self):
+        free(self.columns)
+
+    cdef int read(self, columns, offset, layout, centres) except -1:
+        cdef cnp.ndarray column
+        cdef int k
+        codes = columns.codes
+        arrays = [*columns.dense, *[codes[k] for k in layout.category_order]]
+        self.kernels = active()
+        self.columns = <Column*>calloc(len(arrays) + 1, sizeof(Column))
+        if self.columns == NULL:
+            raise MemoryError()
+        for k, column in enumerate(arrays):
+            self.columns[k].data = <const char*>cnp.PyArray_DATA(column)
+            self.columns[k].stride = cnp.PyArray_STRIDE(column, 0)
+            self.columns[k].itemsize = cnp.PyArray_ITEMSIZE(column)
+        self.rows.n = columns.n_rows
+        self.rows.n_codes = len(codes)
+        self.rows.n_dense = len(arrays) - self.rows.n_codes
+        self.rows.dense = self.columns
+        self.rows.codes = self.columns + self.rows.n_dense
+        self.rows.centres = doubles(centres, self.rows.n_dense)
+        self.rows.first_column = <const int32_t*>cnp.PyArray_DATA(layout.first_column)
+        self.rows.first_lane = <const int32_t*>cnp.PyArray_DATA(layout.first_lane)
+        self.rows.dense_lanes = layout.dense_lanes
+        self.rows.lanes = layout.lanes
+        self.rows.offset = doubles(offset, self.rows.n)
+        self.n_raw = layout.n_raw
+        self.design_cost = 5 + len(arrays) * (1 + len(arrays) / 64.)
+        matrix = columns.sparse
+        if matrix is not None:
+            self.sparse = (
+                np.ascontiguousarray(matrix.indptr, np.int64),
+                np.ascontiguousarray(matrix.indices, np.int32),
+                np.ascontiguousarray(matrix.data, np.float64),
+            )
+            self.rows.sparse_starts = <const int64_t*>cnp.PyArray_DATA(self.sparse[0])
+            self.rows.sparse_columns = <const int32_t*>cnp.PyArray_DATA(self.sparse[1])
+            self.rows.sparse_values = <const double*>cnp.PyArray_DATA(self.sparse[2])
+            self.design_cost += (matrix.nnz / (self.rows.n + 1.) + 1) ** 2
+        return 0
+
+
+cdef class SumPass(Pass):
+    cdef Request* requests
+    cdef int n_requests
+    cdef Py_ssize_t size
+    cdef double* partial
+
+    def __dealloc__(self):
+        free(self.requests)
+
+    cpdef work(self, bint is_caller):
+        cdef void** scratches = <void**>calloc(self.n_requests + 1, sizeof(void*))
+        cdef Py_ssize_t task, start, stop, claimed = 0
+        cdef int k
+        if scratches == NULL:
+            raise MemoryError()
+        try:
+            with nogil:
+                while True:
+                    task = self.claim(is_caller, &claimed)
+                    if task < 0:
+                        break
+                    start = task * self.task_rows
+                    stop = min(start + self.task_rows, self.n_rows)
+                    if not self.kernels.add_sums(
+                        scratches, &self.rows, start, stop, self.n_requests, self.requests,
+                        self.partial + task * self.size,
+                    ):
+                        raise MemoryError()
+        finally:
+            for k in range(self.n_requests):
+                self.kernels.release(scratches[k])
+            free(scratches)
+
+
+def add_sums(chunk, layout, centres, double link, list requests):
+    """The sums that `requests` ask for, end to end.
+
+    A request is (kind, p, size, coefficients, origin, step).
+    """
+    cdef SumPass job = SumPass.__new__(SumPass)
+    cdef Request* request
+    cdef tuple fields
+    cdef double cost = 1
+    job.read(chunk.columns, chunk.offset, layout, centres)
+    job.rows.y = doubles(chunk.y, job.rows.n)
+    job.rows.weights = doubles(chunk.weights, job.rows.n)
+    job.rows.frequencies = doubles(chunk.frequencies, job.rows.n)
+    job.rows.link = link
+    job.requests = <Request*>calloc(len(requests) + 1, sizeof(Request))
+    if job.requests == NULL:
+        raise MemoryError()
+    for fields in requests:
+        request = &job.requests[job.n_requests]
+        request.kind, request.p, request.size = <Sum><int>fields[0], fields[1], fields[2]
+        request.coefficients = doubles(fields[3], job.n_raw)
+        request.origin, request.step = fields[4], fields[5]
+        request.start = job.size
+        job.size += request.size
+        job.n_requests += 1
+        cost += job.design_cost if request.kind < NORMALISER else 4
+    # Each task clears and adds a copy of the sums, which should stay a small part of its work.
+    cdef Py_ssize_t most = <Py_ssize_t>min(
+        MAX_TASKS, job.rows.n * cost / (30. * job.size + 1), MAX_PARTIAL_SUMS / (job.size + 1.)
+    )
+    job.split(job.rows.n, cost, max(most, 1))
+    cdef cnp.npy_intp[2] shape = [job.n_tasks, job.size]
+    cdef cnp.ndarray partial = cnp.PyArray_ZEROS(2, shape, cnp.NPY_DOUBLE, 0)
+    job.partial = <double*>cnp.PyArray_DATA(partial)
+    job.run()
+    if job.n_tasks == 1:
+        return partial[0]
+    with np.errstate(invalid="ignore", over="ignore"):  # the optimiser backs away from these
+        return partial.sum(axis=0)
+
+
+cdef class PredictPass(Pass):
+    cdef const double* coefficients
+    cdef double* out
+
+    cpdef work(self, bint is_caller):
+        cdef Py_ssize_t task, start, stop, claimed = 0
+        with nogil:
+            while True:
+                task = self.claim(is_caller, &claimed)
+                if task < 0:
+                    break
+                start = task * self.task_rows
+                stop = min(start + self.task_rows, self.n_rows)
+                if not self.kernels.predict(&self.rows, start, stop, self.coefficients, self.out):
+                    raise MemoryError()
+
+
+def linear_predictor(columns, offset, layout, centres, coefficients):
+    """(X - centres) coefficients + offset, with one coefficient for each raw column."""
+    cdef PredictPass job = PredictPass.__new__(PredictPass)
+    job.read(columns, offset, layout, centres)
+    job.coefficients = doubles(coefficients, job.n_raw)
+    cdef cnp.ndarray out = np.empty(job.rows.n)
+    job.out = <double*>cnp.PyArray_DATA(out)
+    job.split(job.rows.n, 1 + 0.5 * (job.rows.n_dense + job.rows.n_codes), MAX_TASKS)
+    job.run()
+    return out
+
+
+def scan(double p, double origin, double step, cnp.ndarray histogram, int n_shifts):
+    """The sum of C over a histogram of t whose first point is origin + k step, for each k."""
+    cdef int n_bins = len(histogram)
+    cdef const double* counts = doubles(histogram, n_bins)
+    cdef cnp.ndarray out = np.zeros(n_shifts)
+    cdef double* sums = <double*>cnp.PyArray_DATA(out)
+    with nogil:
+        if not active().scan(p, origin, step, n_bins, counts, n_shifts, sums):
+            raise MemoryError()
+    return out

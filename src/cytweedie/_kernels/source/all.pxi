@@ -1,0 +1,43 @@
+# Every kernel, in the order of their dependence. Each instruction set's module includes this.
+
+from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport (
+    INFINITY, NAN, copysign, cos, erfc, exp, expm1, fabs, floor, log, log1p, rint, sin, sqrt,
+)
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memcpy, memset
+
+from cytweedie._kernels.domain cimport *
+from cytweedie._kernels.interface cimport *
+
+include "elementary.pxi"
+include "reductions.pxi"
+include "calculus.pxi"
+include "stirling.pxi"
+include "deviance.pxi"
+include "workspace.pxi"
+include "expansion_polynomials.pxi"
+include "expansion.pxi"
+include "series.pxi"
+include "contour.pxi"
+include "correction.pxi"
+include "table.pxi"
+include "density.pxi"
+include "derivatives.pxi"
+include "gamma.pxi"
+include "normal.pxi"
+include "tails.pxi"
+include "intervals.pxi"
+include "quantiles.pxi"
+include "evaluate.pxi"
+include "design.pxi"
+include "sums.pxi"
+
+prepare_chebyshev()
+
+cdef Kernels kernels = Kernels(
+    evaluate, release, weighted_sum, any_nan, unit_deviance, scalar_log_density, add_sums, predict,
+    scan,
+)
+capsule = PyCapsule_New(&kernels, "cytweedie.Kernels", NULL)

@@ -1,0 +1,252 @@
+# log f = -d / (2 phi) + N, where the normaliser N = C - t / 2 - log y - log(2 pi) / 2 is free of mu.
+
+# Below this power C is steep in t, so t is formed without the rounding error of log y.
+cdef const double STEEP_POWER = 1.125
+# y / phi is a count if it is this close to one, relatively: a few roundings of either.
+cdef const double COUNT_TOLERANCE = 1e-15
+
+
+cdef inline double saddlepoint_normaliser(double t, double log_y) noexcept nogil:
+    return -0.5 * t - log_y - LOG_SQRT_2PI
+
+
+cdef double log_dispersion_at(double y, double phi, double p) noexcept nogil:
+    """t = log(phi y^(p-2)), for any positive y and phi."""
+    if p < STEEP_POWER:
+        return log_ratio(phi, y) + (p - 1) * log(y)
+    return log(phi) + (p - 2) * log(y)
+
+
+cdef inline double count_below(double y, double phi) noexcept nogil:
+    """floor(y / phi), allowing for rounding."""
+    cdef double count = y / phi
+    cdef double nearest = rint(count)
+    return nearest if fabs(count - nearest) <= COUNT_TOLERANCE * count else floor(count)
+
+
+cdef inline bint is_count(double y, double phi) noexcept nogil:
+    cdef double count = count_below(y, phi)
+    return count >= 1 and not y / phi - count > COUNT_TOLERANCE * count
+
+
+cdef inline bint is_outside(double y, double mu, double p) noexcept nogil:
+    """Whether y is outside the support, for p >= 1."""
+    return y < 0 or y == INFINITY or (y == 0 and p >= 2) or (y > 0 and mu == 0)
+
+
+cdef double exact_normaliser(Workspace* w, double y, double phi, double p) noexcept nogil:
+    cdef double t = log_dispersion_at(y, phi, p)
+    if p > 1:
+        set_power(w, p)
+        return saddlepoint_normaliser(t, log(y)) + correction(w, t)
+    if not is_count(y, phi):
+        return -INFINITY
+    return 0.5 * t - LOG_SQRT_2PI - stirling_error(count_below(y, phi), -t)
+
+
+cdef double log_density(
+    Workspace* w, double y, double mu, double phi, double p, Method method
+) noexcept nogil:
+    """For one row of any kind."""
+    if is_undefined(y, mu, phi, p):
+        return NAN
+    if p != 0 and is_outside(y, mu, p):
+        return -INFINITY
+    cdef double result = -deviance_over(y, mu, phi, p, 1)
+    if p == 0:
+        return result - 0.5 * log(phi) - LOG_SQRT_2PI
+    if y == 0:
+        return result
+    if method == SADDLEPOINT:
+        return result + saddlepoint_normaliser(log_dispersion_at(y, phi, p), log(y))
+    return result + exact_normaliser(w, y, phi, p)
+
+
+cdef double scalar_log_density(double y, double mu, double phi, double p) noexcept nogil:
+    cdef Workspace w
+    open_workspace(&w)
+    cdef double result = log_density(&w, y, mu, phi, p, EXACT)
+    close_workspace(&w)
+    return result
+
+
+cdef double saddlepoint_error(
+    Workspace* w, double y, double mu, double phi, double p
+) noexcept nogil:
+    if is_undefined(y, mu, phi, p):
+        return NAN
+    if p == 0 or y == 0 or is_outside(y, mu, p):
+        return 0
+    cdef double t = log_dispersion_at(y, phi, p)
+    if p == 1:
+        return saddlepoint_normaliser(t, log(y)) - exact_normaliser(w, y, phi, p)
+    set_power(w, p)
+    return -correction(w, t)
+
+
+cdef inline void scale_loop(
+    int n, const double* mu, const double* phi, const double* p, Output log_mu, Output scale
+) noexcept nogil:
+    """scale = mu^c / phi, or NaN for a row that the scalar functions must take."""
+    cdef Py_ssize_t i
+    cdef double value
+    for i in range(n):
+        log_mu[i] = vlog(mu[i])
+        value = ordinary_mean_power(mu[i], log_mu[i], p[i]) / phi[i]
+        scale[i] = value if is_ordinary(phi[i]) & (p[i] >= 1) & (p[i] <= MAX_POWER) else NAN
+
+
+cdef void log_dispersions(
+    const Block* b, const double* log_y, const double* values, Output t
+) noexcept nogil:
+    """t for each row; NaN where y is zero or the row's value is NaN."""
+    cdef Py_ssize_t i
+    cdef const double* y = b.y
+    cdef const double* phi = b.phi
+    cdef const double* p = b.p
+    cdef double log_phi
+    if not b.same_p or p[0] < STEEP_POWER:
+        for i in range(b.n):
+            t[i] = vlog(phi[i] / y[i]) + (p[i] - 1) * log_y[i]
+    elif b.same_phi:
+        log_phi = vlog(phi[0])
+        for i in range(b.n):
+            t[i] = log_phi + (p[0] - 2) * log_y[i]
+    else:
+        for i in range(b.n):
+            t[i] = vlog(phi[i]) + (p[0] - 2) * log_y[i]
+    for i in range(b.n):
+        t[i] = t[i] if (y[i] > 0) & (values[i] == values[i]) else NAN
+
+
+cdef inline void kernel_loop(
+    const Block* b, int p_step, const double* log_mu, const double* scale, Output log_y, Output out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef const double* y = b.y
+    cdef const double* mu = b.mu
+    cdef const double* p = b.p
+    cdef double r
+    for i in range(b.n):
+        out[i] = -scale[i] * ordinary_shape(y[i], mu[i], p[i * p_step], &r)
+        log_y[i] = log_mu[i] + r
+
+
+cdef inline double expected_rows(const Block* b, int n, int block_rows) noexcept nogil:
+    """How many rows of the call could use a table, if n of this block's can."""
+    return b.total_rows * (<double>n / block_rows) if b.same_p and b.method == EXACT else 0.
+
+
+cdef void poisson_normalisers(const Block* b, const double* t, Output out) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef const double* y = b.y
+    cdef const double* phi = b.phi
+    cdef double count, nearest, value
+    for i in range(b.n):
+        count = y[i] / phi[i]
+        nearest = (count + ROUNDER) - ROUNDER
+        value = 0.5 * t[i] - LOG_SQRT_2PI - stirling_error(nearest, -t[i])
+        value = value if fabs(count - nearest) <= COUNT_TOLERANCE * count else NAN
+        out[i] += value if y[i] > 0 else 0.
+
+
+cdef void ordinary_log_densities(
+    Workspace* w, const Block* b, const double* log_mu, const double* scale, double rows, Output out
+) noexcept nogil:
+    cdef double[BLOCK] log_y, t
+    cdef const double* p = b.p
+    cdef Py_ssize_t i
+    if b.same_p:
+        kernel_loop(b, 0, log_mu, scale, log_y, out)
+    else:
+        kernel_loop(b, 1, log_mu, scale, log_y, out)
+        for i in range(b.n):
+            out[i] = out[i] if p[i] > 1 else NAN
+    log_dispersions(b, log_y, out, t)
+    if b.same_p and p[0] == 1 and b.method != SADDLEPOINT:
+        poisson_normalisers(b, t, out)
+        return
+    for i in range(b.n):
+        out[i] += saddlepoint_normaliser(t[i], log_y[i]) if t[i] == t[i] else 0.
+    if b.method != SADDLEPOINT:
+        add_corrections(w, b.n, t, p, rows, out)
+
+
+cdef inline int find_nonzero(int n, const double* y, int* index) noexcept nogil:
+    cdef int i, count = 0
+    for i in range(n):
+        index[count] = i
+        count += y[i] != 0
+    return count
+
+
+cdef inline const double* gather(
+    int n, const int* index, const double* values, Output out
+) noexcept nogil:
+    cdef int i
+    for i in range(n):
+        out[i] = values[index[i]]
+    return out
+
+
+cdef void sparse_log_densities(
+    Workspace* w, const Block* b, const double* log_mu, const double* scale, Output out
+) noexcept nogil:
+    """Where most rows are zeros, only the others go through the longer loops."""
+    cdef double[7][BLOCK] kept
+    cdef int[BLOCK] index
+    cdef const double* p = b.p
+    cdef Py_ssize_t i
+    cdef double value
+    cdef Block rest = b[0]
+    for i in range(b.n):
+        value = -scale[i] / (2 - p[i])
+        out[i] = value if p[i] < 2 else NAN
+    rest.n = find_nonzero(b.n, b.y, index)
+    if rest.n == 0:
+        return
+    rest.y = gather(rest.n, index, b.y, kept[0])
+    rest.mu = gather(rest.n, index, b.mu, kept[1])
+    rest.phi = gather(rest.n, index, b.phi, kept[2])
+    rest.p = gather(rest.n, index, b.p, kept[3])
+    ordinary_log_densities(
+        w, &rest, gather(rest.n, index, log_mu, kept[4]), gather(rest.n, index, scale, kept[5]),
+        expected_rows(b, rest.n, b.n), kept[6],
+    )
+    for i in range(rest.n):
+        out[index[i]] = kept[6][i]
+
+
+cdef void normal_log_densities(const Block* b, Output out) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef const double* y = b.y
+    cdef const double* mu = b.mu
+    cdef const double* phi = b.phi
+    cdef double gap, value
+    for i in range(b.n):
+        gap = y[i] - mu[i]
+        value = -0.5 * (gap * gap / phi[i] + vlog(phi[i])) - LOG_SQRT_2PI
+        out[i] = value if is_ordinary(phi[i]) & (fabs(gap) < ORDINARY) else NAN
+
+
+cdef void log_density_block(Workspace* w, const Block* b, Output out) noexcept nogil:
+    cdef double[BLOCK] log_mu, scale
+    cdef const double* y = b.y
+    cdef int64_t i, nonzero = 0
+    if b.same_p and b.p[0] == 0:
+        normal_log_densities(b, out)
+    elif b.same_p and not 1 <= b.p[0] <= MAX_POWER:
+        for i in range(b.n):
+            out[i] = NAN
+    else:
+        scale_loop(b.n, b.mu, b.phi, b.p, log_mu, scale)
+        for i in range(b.n):
+            nonzero += y[i] != 0
+        if 3 * nonzero < 2 * b.n:
+            sparse_log_densities(w, b, log_mu, scale, out)
+        else:
+            ordinary_log_densities(w, b, log_mu, scale, expected_rows(b, nonzero, b.n), out)
+    if any_nan(b.n, out):
+        for i in range(b.n):
+            if out[i] != out[i]:
+                out[i] = log_density(w, y[i], b.mu[i], b.phi[i], b.p[i], b.method)

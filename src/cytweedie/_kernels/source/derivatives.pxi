@@ -1,0 +1,142 @@
+# The log-density's gradient and Hessian in (log mu, log phi, p).
+# Output k of row i is at out[k * BLOCK + i], in this order:
+
+cdef enum:
+    VALUE
+    D_MU
+    D_PHI
+    D_P
+    D_MU_MU
+    D_MU_PHI
+    D_MU_P
+    D_PHI_PHI
+    D_PHI_P
+    D_P_P
+
+
+cdef inline Jet normaliser_jet(const double* c, double t, double log_y) noexcept nogil:
+    """From the Jet of C in (t, p) to that of the normaliser in (log phi, p), as dt/dp = log y."""
+    cdef Jet result
+    result.value = c[0] + saddlepoint_normaliser(t, log_y)
+    result.t = c[1] - 0.5
+    result.p = c[2] + log_y * result.t
+    result.tt = c[3]
+    result.tp = c[4] + log_y * c[3]
+    result.pp = c[5] + log_y * (c[4] + result.tp)
+    return result
+
+
+cdef inline double mean_curvature(double one, double ratio, double p) noexcept nogil:
+    """The second derivative of d / 2 in log mu, over mu^c."""
+    return (2 - p) * one + (p - 1) * ratio
+
+
+cdef inline void write_kernel_derivatives(
+    double* out, double scale, Dual shape, double delta, double curvature, double log_mu
+) noexcept nogil:
+    """Those of -d / (2 phi), where scale = mu^c / phi."""
+    cdef Dual half = affine(scale, with_mean_power(shape, log_mu), 0)
+    out[VALUE * BLOCK] = out[D_PHI_PHI * BLOCK] = -half.value
+    out[D_PHI * BLOCK] = half.value
+    out[D_P * BLOCK] = -half.first
+    out[D_PHI_P * BLOCK] = half.first
+    out[D_P_P * BLOCK] = -half.second
+    out[D_MU * BLOCK] = scale * delta
+    out[D_MU_PHI * BLOCK] = -scale * delta
+    out[D_MU_P * BLOCK] = -scale * delta * log_mu
+    out[D_MU_MU * BLOCK] = -scale * curvature
+
+
+cdef inline void add_normaliser(double* out, Jet normaliser, bint positive) noexcept nogil:
+    out[VALUE * BLOCK] += normaliser.value if positive else 0.
+    out[D_PHI * BLOCK] += normaliser.t if positive else 0.
+    out[D_P * BLOCK] += normaliser.p if positive else 0.
+    out[D_PHI_PHI * BLOCK] += normaliser.tt if positive else 0.
+    out[D_PHI_P * BLOCK] += normaliser.tp if positive else 0.
+    out[D_P_P * BLOCK] += normaliser.pp if positive else 0.
+
+
+cdef void row_derivatives(
+    Workspace* w, double y, double mu, double phi, double p, double* out
+) noexcept nogil:
+    """For one row of any kind. Where the density is zero or mu is, the derivatives are zero."""
+    cdef int k
+    cdef bint undefined = is_undefined(y, mu, phi, p) or p <= 1
+    if undefined or mu == 0 or is_outside(y, mu, p):
+        for k in range(DERIVATIVES):
+            out[k * BLOCK] = NAN if undefined else 0.
+        if not undefined and is_outside(y, mu, p):
+            out[VALUE * BLOCK] = -INFINITY
+        return
+    cdef Scaled s = scaled_shape(y, mu, p)
+    write_kernel_derivatives(out, 1, s.shape, s.delta, mean_curvature(s.one, s.ratio, p), log(mu))
+    for k in range(DERIVATIVES):
+        out[k * BLOCK] = times_exp(out[k * BLOCK], s.log_factor - log(phi))
+    # The score can be far smaller than the common factor, so it has its own.
+    cdef double score = times_exp(y - mu, (1 - p) * log(mu) - log(phi))
+    out[D_MU * BLOCK] = score
+    out[D_MU_PHI * BLOCK] = -score
+    out[D_MU_P * BLOCK] = 0. if mu == 1 else -score * log(mu)
+    out[D_MU_MU * BLOCK] = -times_exp(
+        mean_curvature(mu / larger(y, mu), y / larger(y, mu), p),
+        log(larger(y, mu)) + (1 - p) * log(mu) - log(phi),
+    )
+    if y == 0:
+        return
+    cdef double t = log_dispersion_at(y, phi, p)
+    set_power(w, p)
+    cdef Jet jet = correction_jet(w, t)
+    cdef double[OUTPUTS] c
+    memcpy(c, &jet, sizeof(Jet))
+    add_normaliser(out, normaliser_jet(c, t, log(y)), True)
+
+
+cdef inline void kernel_derivatives_loop(
+    const Block* b, int p_step, const double* log_mu, const double* scale, Output log_y, Output out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef const double* y = b.y
+    cdef const double* mu = b.mu
+    cdef const double* powers = b.p
+    cdef double p, ratio, delta, r
+    cdef bint ordinary
+    cdef Dual shape, at_zero
+    for i in range(b.n):
+        p = powers[i * p_step]
+        ratio = y[i] / mu[i]
+        delta = (y[i] - mu[i]) / mu[i]
+        r = vlog(ratio)
+        r += delta - (ratio - 1) if fabs(delta) < 0.5 else 0.
+        log_y[i] = log_mu[i] + r
+        shape = positive_shape(ratio, delta, r, p)
+        at_zero = zero_shape(p)
+        shape.value = at_zero.value if y[i] == 0 else shape.value
+        shape.first = at_zero.first if y[i] == 0 else shape.first
+        shape.second = at_zero.second if y[i] == 0 else shape.second
+        ordinary = (p > 1) & (is_ordinary_response(y[i], r, p) | ((y[i] == 0) & (p < 2)))
+        write_kernel_derivatives(
+            out + i, scale[i] if ordinary else NAN, shape, delta, mean_curvature(1, ratio, p),
+            log_mu[i],
+        )
+
+
+cdef void derivatives_block(Workspace* w, const Block* b, Output out) noexcept nogil:
+    cdef double[BLOCK] log_mu, scale, log_y, t
+    cdef double[BLOCK * WIDEST] jets
+    cdef int64_t i, positive = 0
+    scale_loop(b.n, b.mu, b.phi, b.p, log_mu, scale)
+    if b.same_p:
+        kernel_derivatives_loop(b, 0, log_mu, scale, log_y, out)
+    else:
+        kernel_derivatives_loop(b, 1, log_mu, scale, log_y, out)
+    log_dispersions(b, log_y, out, t)
+    for i in range(b.n):
+        positive += t[i] == t[i]
+    if positive:
+        find_correction_jets(w, b.n, t, b.p, expected_rows(b, positive, b.n), jets)
+        for i in range(b.n):
+            add_normaliser(out + i, normaliser_jet(&jets[i * WIDEST], t[i], log_y[i]), t[i] == t[i])
+    if any_nan(b.n, out):
+        for i in range(b.n):
+            if out[i] != out[i]:
+                row_derivatives(w, b.y[i], b.mu[i], b.phi[i], b.p[i], out + i)

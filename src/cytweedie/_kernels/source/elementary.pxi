@@ -1,0 +1,167 @@
+# Elementary functions without branches or calls, so that loops over them vectorise.
+# Polynomials are Taylor's, cut where the next term is below 1e-16 on the reduced range.
+
+cdef extern from *:
+    """
+    typedef double* __restrict cytweedie_output;
+    #if !defined(__GNUC__)
+    #define CYTWEEDIE_LANES 1
+    typedef double cytweedie_lanes;
+    #else
+    #if defined(__AVX512F__)
+    #define CYTWEEDIE_LANES 8
+    #elif defined(__AVX2__)
+    #define CYTWEEDIE_LANES 4
+    #else
+    #define CYTWEEDIE_LANES 2
+    #endif
+    typedef double cytweedie_lanes
+        __attribute__((vector_size(8 * CYTWEEDIE_LANES), aligned(8), may_alias));
+    #endif
+    """
+    ctypedef double* Output "cytweedie_output"  # overlaps nothing else that the function reads
+    ctypedef double Lanes "cytweedie_lanes"  # one vector register
+    enum:
+        LANES "CYTWEEDIE_LANES"
+
+
+cdef union Bits:
+    double real
+    uint64_t integer
+
+
+cdef const double PI = 3.141592653589793
+cdef const double LOG_SQRT_2PI = 0.9189385332046728
+cdef const double LOG_2 = 0.6931471805599453
+# log 2 in two parts; the first is 1453635 / 2^21, so its product with an exponent is exact.
+cdef const double LOG_2_HIGH = 1453635.0 / 2097152.0
+cdef const double LOG_2_LOW = -1.904654299957768e-09
+# Adding 1.5 * 2^52 rounds to an integer, which is left in the low bits.
+cdef const double ROUNDER = 6755399441055744.0
+cdef const double LARGEST_EXPONENT = 708.0
+
+
+cdef inline double larger(double a, double b) noexcept nogil:
+    """A NaN in the first argument passes through, here and in `smaller`."""
+    return b if a < b else a
+
+
+cdef inline double smaller(double a, double b) noexcept nogil:
+    return b if a > b else a
+
+
+cdef inline double split_exp(double x, double* scale) noexcept nogil:
+    """exp(x) = scale * (1 + result), with x held within +-LARGEST_EXPONENT."""
+    cdef Bits rounded
+    x = smaller(larger(x, -LARGEST_EXPONENT), LARGEST_EXPONENT)
+    rounded.real = x * (1 / LOG_2) + ROUNDER
+    cdef double k = rounded.real - ROUNDER
+    cdef double r = x - k * LOG_2_HIGH - k * LOG_2_LOW
+    cdef double r2 = r * r
+    cdef double r4 = r2 * r2
+    rounded.integer = (rounded.integer + 1023) << 52
+    scale[0] = rounded.real
+    return r + r2 * (
+        (1. / 2 + r * (1. / 6) + r2 * (1. / 24 + r * (1. / 120)))
+        + r4 * (
+            (1. / 720 + r * (1. / 5040) + r2 * (1. / 40320 + r * (1. / 362880)))
+            + r4 * (
+                1. / 3628800 + r * (1. / 39916800) + r2 * (1. / 479001600 + r * (1 / 6227020800.))
+            )
+        )
+    )
+
+
+cdef inline double vexp(double x) noexcept nogil:
+    """exp(x), saturating near the ends of the normal doubles."""
+    cdef double scale
+    cdef double excess = split_exp(x, &scale)
+    return scale + scale * excess
+
+
+cdef inline double vexpm1(double x) noexcept nogil:
+    cdef double scale
+    cdef double excess = split_exp(x, &scale)
+    return (scale - 1) + scale * excess
+
+
+cdef inline double vexp_unlimited(double x) noexcept nogil:
+    """exp(x), going on to subnormal numbers, zero and infinity."""
+    cdef double root = vexp(0.5 * x)
+    return root * root
+
+
+cdef inline double relative_to_top(double exponent) noexcept nogil:
+    """exp of a term's exponent less the largest; the floor keeps slow subnormals out of sums."""
+    return vexp(larger(exponent, -300))
+
+
+cdef inline double atanh_excess(double w) noexcept nogil:
+    """(atanh(s) - s) / s^3 at w = s^2, for |w| < 0.04. At w = -s^2 it is (s - atan(s)) / s^3."""
+    cdef double w2 = w * w
+    cdef double w4 = w2 * w2
+    return (
+        (1. / 3 + w * (1. / 5) + w2 * (1. / 7 + w * (1. / 9)))
+        + w4 * (
+            (1. / 11 + w * (1. / 13) + w2 * (1. / 15 + w * (1. / 17)))
+            + w4 * (1. / 19 + w * (1. / 21))
+        )
+    )
+
+
+cdef inline double vlog(double x) noexcept nogil:
+    """log(x) for a positive normal x."""
+    cdef Bits mantissa, exponent, one, root_half
+    one.real = 1
+    root_half.real = 0.7071067811865476
+    mantissa.real = x
+    cdef uint64_t shifted = mantissa.integer + (one.integer - root_half.integer)
+    mantissa.integer = ((shifted << 12) >> 12) + root_half.integer
+    exponent.real = ROUNDER
+    exponent.integer += shifted >> 52
+    cdef double k = exponent.real - (ROUNDER + 1023)
+    cdef double f = mantissa.real - 1
+    cdef double s = f / (2 + f)
+    cdef double w = s * s
+    return k * LOG_2_HIGH + (f - (s * (f - 2 * w * atanh_excess(w)) - k * LOG_2_LOW))
+
+
+cdef inline double vlog1p(double x) noexcept nogil:
+    cdef double rounded = 1 + x
+    return vlog(rounded) + (x - (rounded - 1)) / rounded
+
+
+cdef inline double vangle(double rise, double run) noexcept nogil:
+    """atan2(rise, run) for a positive rise, from the nearest multiple of pi/8."""
+    cdef double low = smaller(rise, fabs(run))
+    cdef double high = larger(rise, fabs(run))
+    cdef bint past_first = low > 0.19891 * high  # tan(pi/16)
+    cdef bint past_second = low > 0.66818 * high  # tan(3 pi/16)
+    cdef double tangent = 0.41421356237309503 if past_first else 0.
+    cdef double angle = PI / 8 if past_first else 0.
+    tangent = 1. if past_second else tangent
+    angle = PI / 4 if past_second else angle
+    cdef double s = (low - tangent * high) / (high + tangent * low)
+    angle += s - s * s * s * atanh_excess(-s * s)
+    angle = PI / 2 - angle if rise > fabs(run) else angle
+    return PI - angle if run < 0 else angle
+
+
+cdef inline double log_add(double a, double b) noexcept nogil:
+    cdef double top = larger(a, b)
+    return top if top == -INFINITY else top + log1p(exp(smaller(a, b) - top))
+
+
+cdef inline double log_complement(double log_probability) noexcept nogil:
+    """log(1 - P) from log P."""
+    if log_probability > -LOG_2:
+        return log(-expm1(smaller(log_probability, 0)))
+    return log1p(-exp(log_probability))
+
+
+cdef inline double log_ratio(double y, double mu) noexcept nogil:
+    """log(y / mu) for any positive doubles, with relative accuracy near y = mu."""
+    cdef double ratio = y / mu
+    if 0.5 < ratio < 2:
+        return vlog1p((y - mu) / mu)
+    return vlog(ratio) if 1e-300 < ratio < 1e300 else log(y) - log(mu)

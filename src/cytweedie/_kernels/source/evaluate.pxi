@@ -1,0 +1,38 @@
+# One operation on one block of rows.
+
+
+cdef inline double evaluate_row(Workspace* w, const Block* b, Py_ssize_t i) noexcept nogil:
+    cdef double y = b.y[i], mu = b.mu[i], phi = b.phi[i], p = b.p[i]
+    if b.operation == SADDLEPOINT_ERROR:
+        return saddlepoint_error(w, y, mu, phi, p)
+    if b.operation == LOG_ROUNDED:
+        return log_rounded(w, y, mu, phi, p, b.extra[i])
+    if b.operation == QUANTILE_RESIDUAL:
+        return quantile_residual(w, y, mu, phi, p, b.extra[i])
+    if b.operation == PPF or b.operation == ISF:
+        return quantile(w, y, mu, phi, p, b.operation == ISF)
+    cdef Tails at = tails(w, y, mu, phi, p)
+    if b.operation == LOG_CDF or b.operation == LOG_SF:
+        return at.log_cdf if b.operation == LOG_CDF else at.log_sf
+    return exp(at.log_cdf if b.operation == CDF else at.log_sf)
+
+
+cdef void evaluate(void** scratch, const Block* b, double* out) noexcept nogil:
+    cdef Py_ssize_t i
+    if b.operation == DEVIANCE:
+        deviance_block(b, out)
+        return
+    cdef Workspace* w = workspace(scratch)
+    if w == NULL:
+        out[0] = NAN
+    elif b.operation == LOG_DENSITY:
+        log_density_block(w, b, out)
+    elif b.operation == DENSITY:
+        log_density_block(w, b, out)
+        for i in range(b.n):
+            out[i] = vexp_unlimited(out[i])
+    elif b.operation == LOG_DENSITY_DERIVATIVES:
+        derivatives_block(w, b, out)
+    else:
+        for i in range(b.n):
+            out[i] = evaluate_row(w, b, i)

@@ -1,0 +1,286 @@
+# The pass over a model's rows: each block is read once and serves every request.
+#
+# A request about the design begins with these scalars, all for phi = 1:
+#     half the deviance, its two derivatives in p, Pearson's statistic, the sum of row weights.
+# A request about the normaliser returns its Jet in (log phi, p).
+
+
+cdef struct Responses:
+    # A block's rows, and those among them whose y is not zero.
+    int n
+    const double* y
+    const double* frequency  # may be NULL
+    double[BLOCK] mass  # weight times frequency
+    int n_nonzero
+    int[BLOCK] index
+    double[BLOCK] nonzero_y
+    double[BLOCK] log_y
+    double[BLOCK] log_weight
+    double[BLOCK] count
+
+
+cdef inline double safe_log(double x) noexcept nogil:
+    """vlog, for subnormal numbers too."""
+    cdef bint tiny = x < 1e-300
+    return vlog(x * (18446744073709551616. if tiny else 1.)) - (64 * LOG_2 if tiny else 0.)
+
+
+cdef void load_responses(Responses* r, const Rows* rows, Py_ssize_t start, int n) noexcept nogil:
+    cdef int i
+    r.n = n
+    r.y = rows.y + start
+    r.frequency = NULL if rows.frequencies == NULL else rows.frequencies + start
+    cdef int kept = find_nonzero(n, r.y, r.index)
+    r.n_nonzero = kept
+    gather(kept, r.index, r.y, r.nonzero_y)
+    for i in range(kept):
+        r.log_y[i] = safe_log(fabs(r.nonzero_y[i]))
+        r.log_weight[i] = 0
+        r.count[i] = 1
+    if rows.weights == NULL:
+        for i in range(n):
+            r.mass[i] = 1
+    else:
+        memcpy(r.mass, rows.weights + start, n * sizeof(double))
+        gather(kept, r.index, r.mass, r.log_weight)
+        for i in range(kept):
+            r.log_weight[i] = safe_log(r.log_weight[i])
+    if r.frequency != NULL:
+        gather(kept, r.index, r.frequency, r.count)
+        for i in range(n):
+            r.mass[i] *= r.frequency[i]
+
+
+cdef struct RowTerms:
+    # Derivatives are those of minus half the deviance, in the linear predictor.
+    double[BLOCK] score
+    double[BLOCK] score_slope  # in p
+    double[BLOCK] weight
+
+
+cdef inline void add_half_deviance(
+    int n, const double* scale, const double* log_mu, double[3][BLOCK] shape, double* scalars
+) noexcept nogil:
+    cdef Dual half
+    cdef int i
+    for i in range(n):
+        half = with_mean_power(dual(shape[0][i], shape[1][i], shape[2][i]), log_mu[i])
+        shape[1][i] = half.first
+        shape[2][i] = half.second
+    for i in range(3):
+        scalars[i] += weighted_sum(n, shape[i], scale)
+
+
+cdef void find_ratios(
+    const Responses* r, double p, const double* log_mu, const double* scale, Output delta,
+    double* scalars,
+) noexcept nogil:
+    """Set delta = y / mu - 1 and add up the deviance. scale is mass * mu^c."""
+    cdef double[3][BLOCK] shape
+    cdef double[BLOCK] kept_log_mu, kept_scale, kept_delta, zero_scale
+    cdef Dual row
+    cdef double log_ratio, ratio
+    cdef int i, kept = r.n_nonzero
+    gather(kept, r.index, log_mu, kept_log_mu)
+    gather(kept, r.index, scale, kept_scale)
+    for i in range(kept):
+        log_ratio = r.log_y[i] - kept_log_mu[i]
+        ratio = vexp(log_ratio)
+        kept_delta[i] = vexpm1(log_ratio)
+        row = positive_shape(ratio, kept_delta[i], log_ratio, p)
+        shape[0][i] = row.value if fabs(log_ratio) * (fabs(2 - p) + 1) < LARGEST_EXPONENT else NAN
+        shape[1][i] = row.first
+        shape[2][i] = row.second
+    for i in range(kept if p < 1 else 0):
+        if r.nonzero_y[i] < 0:
+            shape[0][i] = 1 / (2 - p) + (1 + kept_delta[i]) / (1 - p)
+            kept_delta[i] = -2 - kept_delta[i]
+    add_half_deviance(kept, kept_scale, kept_log_mu, shape, scalars)
+    if kept < r.n:
+        row = zero_shape(p)
+        for i in range(r.n):
+            delta[i] = -1
+            zero_scale[i] = scale[i] if r.y[i] == 0 else 0.
+            shape[0][i], shape[1][i], shape[2][i] = row.value, row.first, row.second
+        add_half_deviance(r.n, zero_scale, log_mu, shape, scalars)
+    for i in range(kept):
+        delta[r.index[i]] = kept_delta[i]
+
+
+cdef void mean_terms(
+    const Responses* r, const Request* request, double link, const double* eta, RowTerms* terms,
+    double* scalars,
+) noexcept nogil:
+    cdef double[BLOCK] log_mu, slope, scale, delta
+    cdef double p = request.p, exponent, value, observed = request.kind == OBSERVED
+    cdef int i, n = r.n
+    if link == 0:
+        for i in range(n):
+            log_mu[i] = eta[i]
+            slope[i] = 1
+    else:
+        for i in range(n):
+            value = safe_log(eta[i]) / link
+            log_mu[i] = value if eta[i] > 0 else NAN
+            slope[i] = 1 / (link * eta[i])
+    for i in range(n):
+        exponent = (2 - p) * log_mu[i]
+        value = r.mass[i] * vexp(exponent)
+        scale[i] = value if exponent < LARGEST_EXPONENT else NAN
+    find_ratios(r, p, log_mu, scale, delta, scalars)
+    for i in range(n):
+        terms.score[i] = scale[i] * delta[i] * slope[i]
+        terms.score_slope[i] = -log_mu[i] * terms.score[i]
+        terms.weight[i] = scale[i] * slope[i] * slope[i] * (1 + observed * (p - 1 + link) * delta[i])
+        scale[i] *= delta[i]
+    scalars[3] += weighted_sum(n, scale, delta)
+
+
+cdef void least_squares_terms(
+    const Responses* r, const double* eta, RowTerms* terms, double* scalars
+) noexcept nogil:
+    """At p = 0 with the identity link, where means may have either sign."""
+    cdef double[BLOCK] residual
+    cdef int i
+    for i in range(r.n):
+        residual[i] = r.y[i] - eta[i]
+        terms.score[i] = r.mass[i] * residual[i]
+        terms.score_slope[i] = 0
+        terms.weight[i] = r.mass[i]
+    cdef double squares = weighted_sum(r.n, terms.score, residual)
+    scalars[0] += 0.5 * squares
+    scalars[3] += squares
+
+
+cdef void add_design_sums(
+    DesignBlock* x, const Responses* r, const Request* request, double* sums
+) noexcept nogil:
+    cdef double[BLOCK] eta
+    cdef RowTerms terms
+    cdef int i, n = r.n
+    if request.kind == EVERY_ROW or request.kind == POSITIVE_ROWS:
+        for i in range(n):
+            terms.weight[i] = terms.score[i] = request.kind == EVERY_ROW or r.y[i] > 0
+            terms.score_slope[i] = 0
+    else:
+        linear_predictor(x, request.coefficients, eta)
+        if request.p == 0 and x.rows.link == 1:
+            least_squares_terms(r, eta, &terms, sums)
+        else:
+            mean_terms(r, request, x.rows.link, eta, &terms, sums)
+    if request.kind == SQUARED_SCORE:
+        for i in range(n):
+            terms.weight[i] = terms.score[i] * terms.score[i]
+        for i in range(0 if r.frequency == NULL else n):
+            terms.weight[i] /= r.frequency[i]
+    sums[4] += weighted_sum(n, terms.weight, NULL)
+    add_products(x, terms.score, terms.score_slope, terms.weight, sums + <int>SCALARS)
+
+
+cdef inline void log_dispersions_from(
+    const Responses* r, double p, double log_phi, Output t
+) noexcept nogil:
+    cdef int i
+    for i in range(r.n_nonzero):
+        t[i] = log_phi - r.log_weight[i] + (p - 2) * r.log_y[i]
+
+
+cdef void add_normaliser_sums(
+    Workspace* w, const Responses* r, const Request* request, double total_rows, double* sums
+) noexcept nogil:
+    cdef double[BLOCK] t, p
+    cdef double[BLOCK * WIDEST] jets
+    cdef Jet row, total = flat_jet(0)
+    cdef int i, n = r.n_nonzero
+    if n <= 0:
+        return
+    log_dispersions_from(r, request.p, request.origin, t)
+    if request.kind == NORMALISER:
+        for i in range(n):
+            p[i] = request.p
+        find_correction_jets(w, n, t, p, total_rows * n / r.n, jets)
+    else:
+        memset(jets, 0, n * WIDEST * sizeof(double))
+    for i in range(n):
+        row = normaliser_jet(&jets[i * WIDEST], t[i], r.log_y[i])
+        total.value += r.count[i] * row.value
+        total.t += r.count[i] * row.t
+        total.p += r.count[i] * row.p
+        total.tt += r.count[i] * row.tt
+        total.tp += r.count[i] * row.tp
+        total.pp += r.count[i] * row.pp
+    for i in range(OUTPUTS):
+        sums[i] += (<double*>&total)[i]
+
+
+cdef void add_histogram(const Responses* r, const Request* request, double* sums) noexcept nogil:
+    """Of t at phi = 1. A row is shared between the two nearest points, which keeps its mean."""
+    cdef double[BLOCK] t
+    cdef double position
+    cdef Py_ssize_t point
+    cdef int i
+    log_dispersions_from(r, request.p, -request.origin, t)
+    for i in range(r.n_nonzero):
+        position = smaller(larger(t[i] / request.step, 0), request.size - 2)
+        point = <Py_ssize_t>position
+        sums[point] += r.count[i] * (point + 1 - position)
+        sums[point + 1] += r.count[i] * (position - point)
+
+
+cdef bint scan(
+    double p, double origin, double step, int n_bins, const double* histogram, int n_shifts,
+    double* out,
+) noexcept nogil:
+    """out[k] += sum over j of histogram[j] C(origin + (j + k) step): every phi at once."""
+    cdef double* lattice = <double*>malloc((n_bins + n_shifts) * sizeof(double))
+    cdef Workspace w
+    cdef int j, k
+    if lattice == NULL:
+        return False
+    open_workspace(&w)
+    set_power(&w, p)
+    for j in range(n_bins + n_shifts):
+        lattice[j] = correction(&w, origin + j * step)
+    for j in range(n_bins):
+        if histogram[j] != 0:
+            for k in range(n_shifts):
+                out[k] += histogram[j] * lattice[j + k]
+    close_workspace(&w)
+    free(lattice)
+    return True
+
+
+cdef bint add_sums(
+    void** scratches, const Rows* rows, Py_ssize_t start, Py_ssize_t stop,
+    int n_requests, const Request* requests, double* sums,
+) noexcept nogil:
+    """Each request has its own scratch. Returns False without memory."""
+    cdef DesignBlock x
+    cdef Responses responses
+    cdef const Request* request
+    cdef int k, n
+    cdef bint needs_design = False
+    for k in range(n_requests):
+        needs_design |= requests[k].kind < NORMALISER
+        if requests[k].kind == NORMALISER and workspace(&scratches[k]) == NULL:
+            return False
+    if not open_design(&x, rows):
+        return False
+    while start < stop:
+        n = min(stop - start, BLOCK)
+        load_responses(&responses, rows, start, n)
+        if needs_design:
+            load_design(&x, start, n)
+        for k in range(n_requests):
+            request = &requests[k]
+            if request.kind < NORMALISER:
+                add_design_sums(&x, &responses, request, sums + request.start)
+            elif request.kind == HISTOGRAM:
+                add_histogram(&responses, request, sums + request.start)
+            else:
+                add_normaliser_sums(
+                    <Workspace*>scratches[k], &responses, request, rows.n, sums + request.start
+                )
+        start += n
+    close_design(&x)
+    return True

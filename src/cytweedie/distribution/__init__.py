@@ -1,0 +1,1 @@
+"""The distribution: its deviance, density, tails and sampling."""

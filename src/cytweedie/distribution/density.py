@@ -1,0 +1,167 @@
+"""The density, the log-likelihood, and their derivatives."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from cytweedie._kernels.broadcast import add_up, apply
+from cytweedie._kernels.interface import Operation
+from cytweedie.distribution.types import Method, Out, Result
+
+_LOG_DENSITY = int(Operation.LOG_DENSITY)
+_DENSITY = int(Operation.DENSITY)
+_DERIVATIVES = int(Operation.LOG_DENSITY_DERIVATIVES)
+
+
+class Derivatives(NamedTuple):
+    """A value with its gradient (..., 3) and Hessian (..., 3, 3) in (log mu, log phi, p)."""
+
+    value: Result
+    gradient: Result
+    hessian: Result
+
+
+def logpdf(
+    y: ArrayLike,
+    mu: ArrayLike,
+    phi: ArrayLike,
+    p: ArrayLike,
+    *,
+    method: Method = "exact",
+    out: Out = None,
+) -> Result:
+    """The log-density of a Tweedie variable with mean mu and variance phi mu^p.
+
+    Where there is an atom (y = 0 for 1 <= p < 2, every multiple of phi for p = 1), this is the
+    log of its probability.
+
+    Parameters
+    ----------
+    y, mu, phi : array_like
+        Responses, means and dispersions. All arguments broadcast, and NaN passes through.
+    p : array_like
+        0, or from 1 to 1000.
+    method : {"exact", "series", "saddlepoint"}
+        "exact" reaches the series' value by the fastest route. "saddlepoint" is an approximation.
+    out : ndarray, optional
+        Where to put the result.
+
+    Examples
+    --------
+    >>> import cytweedie as tw
+    >>> tw.logpdf([0, 2], 1, 0.1, 1.5).round(8)
+    array([-20.        ,  -3.72565252])
+    """
+    return apply(_LOG_DENSITY, method, out, y, mu, phi, p)
+
+
+def pdf(
+    y: ArrayLike,
+    mu: ArrayLike,
+    phi: ArrayLike,
+    p: ArrayLike,
+    *,
+    method: Method = "exact",
+    out: Out = None,
+) -> Result:
+    """The density, or an atom's probability. The arguments are those of `logpdf`.
+
+    Examples
+    --------
+    >>> import cytweedie as tw
+    >>> print(tw.pdf(2, 1, 0.1, 1.5, method="saddlepoint").round(8))
+    0.02425909
+    """
+    return apply(_DENSITY, method, out, y, mu, phi, p)
+
+
+def loglik(
+    y: ArrayLike,
+    mu: ArrayLike,
+    phi: ArrayLike,
+    p: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    frequencies: ArrayLike | None = None,
+    method: Method = "exact",
+    resolution: ArrayLike | None = None,
+) -> float:
+    """The sum of the log-densities, with no array of them in between.
+
+    Parameters
+    ----------
+    y, mu, phi, p, method
+        As in `logpdf`. NaN is an error.
+    weights : array_like, optional
+        Prior weights: a row has dispersion phi / weight.
+    frequencies : array_like, optional
+        How many times each row occurred. A row of zero weight or frequency is left out.
+    resolution : array_like, optional
+        The step h to which y was rounded. Each row then counts with the probability of its
+        recorded value, F(y + h/2) - F(y - h/2). 0 means no rounding.
+
+    Examples
+    --------
+    >>> import cytweedie as tw
+    >>> round(tw.loglik(240, 240, 1, 1.5, weights=16), 6)
+    -3.643502
+    >>> round(tw.loglik(240, 240, 1, 1.5, frequencies=16), 6)
+    -80.568301
+    """
+    if resolution is None or (isinstance(resolution, int | float) and resolution == 0):
+        return add_up(_LOG_DENSITY, method, y, mu, phi, p, None, weights, frequencies)
+    if method == "saddlepoint":
+        raise ValueError("the likelihood of rounded values has no saddlepoint form")
+    return add_up(Operation.LOG_ROUNDED, method, y, mu, phi, p, resolution, weights, frequencies)
+
+
+def logpdf_derivatives(y: ArrayLike, mu: ArrayLike, phi: ArrayLike, p: ArrayLike) -> Derivatives:
+    """The exact log-density with its analytic derivatives in (log mu, log phi, p), for p > 1.
+
+    Outside the support the value is -inf and the derivatives are zero.
+
+    Examples
+    --------
+    >>> import cytweedie as tw
+    >>> value, gradient, hessian = tw.logpdf_derivatives(2, 1, 0.1, 1.5)
+    >>> print(gradient[0].round(8), hessian[0, 0].round(8))
+    10.0 -15.0
+    """
+    return Derivatives(*apply(_DERIVATIVES, "exact", None, y, mu, phi, p))
+
+
+def loglik_derivatives(
+    y: ArrayLike,
+    mu: ArrayLike,
+    phi: ArrayLike,
+    p: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    frequencies: ArrayLike | None = None,
+) -> Derivatives:
+    """`loglik` with the sums of `logpdf_derivatives`, again with no array in between.
+
+    Examples
+    --------
+    >>> import cytweedie as tw
+    >>> print(tw.loglik_derivatives([0, 3], 1, 0.1, 1.5).gradient[0].round(8))
+    10.0
+    """
+    sums = add_up(_DERIVATIVES, "exact", y, mu, phi, p, None, weights, frequencies)
+    return Derivatives(float(sums[0]), sums[1:4], sums[[4, 5, 6, 5, 7, 8, 6, 8, 9]].reshape(3, 3))
+
+
+def saddlepoint_error(
+    y: ArrayLike, mu: ArrayLike, phi: ArrayLike, p: ArrayLike, *, out: Out = None
+) -> Result:
+    """The saddlepoint log-density minus the exact one. It depends only on p and phi y^(p-2).
+
+    Examples
+    --------
+    >>> import cytweedie as tw
+    >>> tw.saddlepoint_error([0, 0.01, 1], 1, 1, 1.5).round(4)
+    array([0.    , 1.5287, 0.1088])
+    """
+    return apply(Operation.SADDLEPOINT_ERROR, "exact", out, y, mu, phi, p)
