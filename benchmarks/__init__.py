@@ -1,0 +1,1 @@
+"""Timings beside other packages: `pytest benchmarks`. To add one, see comparison.py."""

@@ -1,0 +1,70 @@
+"""The log-density on large and small calls, and what its extensions cost."""
+
+import functools
+
+import numpy as np
+
+from .comparison import NO_GOAL, Contender, compare, costs_at_most, faster
+from .peers import logpdf_peers
+from .workloads import MILLION, WORKLOADS, draw, on, ours, workload
+
+MODERATE = workload("moderate")
+# Peers that are slow elsewhere, but quick enough on these workloads to take every row.
+QUICK_PEERS = {"sparse": ["glum", "statsmodels"], "tight": ["statsmodels"]}
+
+
+def large_call(name):
+    rows, goal = workload(name), faster(10 if name == "sparse" else 40)
+    return [
+        Contender("exact", on(rows, ours("logpdf")), MILLION, goal),
+        Contender("series", on(rows, ours("logpdf", method="series")), MILLION, faster(2)),
+        *logpdf_peers(rows, MILLION, uncapped=QUICK_PEERS.get(name, ())),
+    ]
+
+
+test_large_calls = compare({f"logpdf, {name}": large_call(name) for name in WORKLOADS})
+
+test_small_calls = compare(
+    {
+        f"logpdf, calls of {rows:,}": [
+            Contender("exact", on(MODERATE, ours("logpdf")), rows, faster(goal)),
+            *logpdf_peers(MODERATE, rows),
+        ]
+        for rows, goal in [(1, 5), (100, 5), (10_000, 10)]
+    }
+)
+
+
+def floor(rows):
+    _, mu, _, _ = MODERATE(rows)
+    out = np.empty(rows)
+    return lambda: (np.exp(mu, out=out), np.log(mu, out=out), np.log(mu, out=out))
+
+
+def into_one_array(rows):
+    return on(MODERATE, ours("logpdf", out=np.empty(rows)))(rows)
+
+
+test_costs = compare(
+    {
+        "logpdf above p = 2": [
+            Contender(
+                "p = 2.5",
+                on(functools.partial(draw, 2.5, 1.0), ours("logpdf")),
+                MILLION,
+                costs_at_most(1.5),
+            ),
+            Contender("p = 1.5", on(MODERATE, ours("logpdf")), MILLION),
+        ],
+        "logpdf_derivatives, which writes 13 numbers a row": [
+            Contender(
+                "derivatives", on(MODERATE, ours("logpdf_derivatives")), MILLION, costs_at_most(3)
+            ),
+            Contender("logpdf", on(MODERATE, ours("logpdf")), MILLION),
+        ],
+        "the floor: one numpy exp and two log a row, on one thread": [
+            Contender("logpdf, out=", into_one_array, MILLION, NO_GOAL),
+            Contender("numpy", floor, MILLION),
+        ],
+    }
+)

@@ -1,0 +1,46 @@
+"""The cdf, quantiles and sampling, with mu varying by row."""
+
+import numpy as np
+
+import cytweedie as tw
+
+from .comparison import Contender, compare, faster
+from .peers import pypi_tweedie
+from .workloads import on, ours, workload
+
+ROWS = 100_000
+MODERATE = workload("moderate")
+
+
+def probabilities(rows):
+    return np.random.default_rng(1).random(rows), *MODERATE(rows)[1:]
+
+
+def our_rvs():
+    rng = np.random.default_rng(2)
+    return lambda y, mu, phi, p: tw.rvs(mu, phi, p, rng=rng)
+
+
+def pypi_rvs():
+    from tweedie import tweedie
+
+    rng = np.random.default_rng(2)
+    return lambda y, mu, phi, p: tweedie.rvs(p, mu, phi, size=len(mu), random_state=rng)
+
+
+test_tails = compare(
+    {
+        "cdf": [
+            Contender("cytweedie", on(MODERATE, ours("cdf")), ROWS, faster(10)),
+            Contender("PyPI tweedie", on(MODERATE, lambda: pypi_tweedie("cdf")), ROWS),
+        ],
+        "ppf": [
+            Contender("cytweedie", on(probabilities, ours("ppf")), ROWS, faster(1000)),
+            Contender("PyPI tweedie", on(probabilities, lambda: pypi_tweedie("ppf")), 100),
+        ],
+        "rvs": [
+            Contender("cytweedie", on(MODERATE, our_rvs), ROWS, faster(3)),
+            Contender("PyPI tweedie", on(MODERATE, pypi_rvs), ROWS),
+        ],
+    }
+)
