@@ -62,7 +62,7 @@ test_costs = compare(
             ),
             Contender("logpdf", on(MODERATE, ours("logpdf")), MILLION),
         ],
-        "the floor: one numpy exp and two log a row, on one thread": [
+        "the floor: one exp and two log a row in numpy, which uses one thread": [
             Contender("logpdf, out=", into_one_array, MILLION, NO_GOAL),
             Contender("numpy", floor, MILLION),
         ],

@@ -27,7 +27,8 @@ def phi_by_row(rows):
 
 
 def p_by_row(rows):
-    return draw(np.random.default_rng(1).uniform(1.1, 1.9, rows), 1.0, rows)
+    # PyPI tweedie, the only peer that takes p by row, stalls when the range reaches down to 1.1.
+    return draw(np.random.default_rng(1).uniform(1.4, 1.8, rows), 1.0, rows)
 
 
 def converted(convert, rows):
@@ -43,10 +44,10 @@ def baseline():
     dispatch.select(level)
 
 
-def untuned(make_rows, peers=LOGPDF, peer_rows=PEER_ROWS, **options):
+def untuned(make_rows, peers=LOGPDF, **options):
     return [
         Contender("exact", on(make_rows, ours("logpdf")), ROWS, faster(1), **options),
-        *logpdf_peers(make_rows, peer_rows, peers),
+        *logpdf_peers(make_rows, PEER_ROWS, peers),
     ]
 
 
@@ -59,7 +60,7 @@ test_untuned = compare(
         "logpdf, p = 1.999": untuned(functools.partial(draw, 1.999, 1.0)),
         "logpdf, y over twelve decades": untuned(twelve_decades),
         "logpdf, phi by row": untuned(phi_by_row, ["statsmodels", "PyPI tweedie"]),
-        "logpdf, p by row": untuned(p_by_row, ["PyPI tweedie"], peer_rows=100),
+        "logpdf, p by row": untuned(p_by_row, ["PyPI tweedie"]),
         "logpdf, float32": untuned(functools.partial(converted, np.float32)),
         "logpdf, strided": untuned(functools.partial(converted, lambda x: np.repeat(x, 2)[::2])),
         "logpdf, baseline instructions": untuned(MODERATE, context=baseline),

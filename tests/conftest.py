@@ -3,17 +3,13 @@
 import pytest
 
 import cytweedie as tw
-
-try:
-    from cytweedie._kernels import dispatch
-except ImportError:
-    dispatch = None
+from cytweedie._kernels import dispatch
 
 # The generator of the reference tables needs python-flint, which the tests do not.
 collect_ignore = ["reference"]
 
 
-@pytest.fixture(params=dispatch.available() if dispatch else ["baseline"])
+@pytest.fixture(params=dispatch.available())
 def instruction_set(request):
     """Run the test once on each instruction set that this processor has."""
     before = tw.instruction_set()

@@ -1,5 +1,6 @@
 """Every kind of array is accepted, broadcast and left unchanged; `out=`; memory."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -63,9 +64,11 @@ def test_scalars_give_a_scalar(name, scalar):
 
 @each(ELEMENTWISE)
 def test_every_argument_broadcasts(name):
-    axes = [0.2, 0.7], [0.5, 1.0, 3.0], [0.25, 2.0], [1.2, 1.8, 2.0, 2.6]
+    axes = [[0.2, 0.7], [0.5, 1.0, 3.0], [0.25, 2.0], [1.2, 1.8, 2.0, 2.6]]
     actual = call(name, *np.ix_(*axes))
-    expected = np.vectorize(lambda *row: call(name, *row))(*np.ix_(*axes))
+    if name == "unit_deviance":  # which takes no phi
+        axes[2] = [1.0]
+    expected = np.reshape([call(name, *row) for row in itertools.product(*axes)], [*map(len, axes)])
     assert actual.shape == expected.shape
     assert_close(actual, expected, ROUTES)
 
