@@ -1,6 +1,9 @@
 """The package's warning, its exception, and the import of optional libraries."""
 
 import importlib
+import inspect
+import warnings
+from collections.abc import Iterable
 from types import ModuleType
 
 
@@ -20,3 +23,12 @@ def require(module: str, extra: str) -> ModuleType:
         raise ImportError(
             f"this feature needs {module}, which the extra 'cytweedie[{extra}]' installs"
         ) from error
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Issue warnings that point at the first caller outside this package."""
+    for message in messages:
+        frame, level = inspect.currentframe(), 1
+        while frame is not None and frame.f_globals.get("__name__", "").startswith("cytweedie."):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(message, TweedieWarning, stacklevel=level)

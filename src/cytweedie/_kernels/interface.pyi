@@ -28,3 +28,4 @@ class Sum(IntEnum):
 SCALARS: int
 WIDEST: int
 MAX_POWER: int
+DERIVATIVES: int

@@ -16,16 +16,7 @@ cdef enum:
     MAX_TASKS = 64
     MAX_PARTIAL_SUMS = 1 << 23  # doubles, over all tasks
 
-
-cdef const double* doubles(cnp.ndarray array, Py_ssize_t size) except? NULL:
-    if array is None:
-        return NULL
-    if not (
-        cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE and cnp.PyArray_ISCARRAY_RO(array)
-        and cnp.PyArray_SIZE(array) == size
-    ):
-        raise ValueError(f"expected {size} contiguous doubles")
-    return <const double*>cnp.PyArray_DATA(array)
+cdef int PLAIN = cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
 
 
 cdef class Pass(Job):
@@ -36,10 +27,29 @@ cdef class Pass(Job):
     cdef Column* columns
     cdef Py_ssize_t n_raw
     cdef double design_cost
-    cdef tuple sparse
+    cdef list held
+
+    def __cinit__(self):
+        self.held = []
 
     def __dealloc__(self):
         free(self.columns)
+
+    cdef const void* hold(self, values, int dtype, Py_ssize_t size) except? NULL:
+        """The values' memory, converted if need be, for as long as the pass lives."""
+        if values is None:
+            return NULL
+        cdef cnp.ndarray array = cnp.PyArray_FROM_OTF(values, dtype, PLAIN)
+        if cnp.PyArray_SIZE(array) != size:
+            raise ValueError(f"expected {size} values, not {cnp.PyArray_SIZE(array)}")
+        self.held.append(array)
+        return cnp.PyArray_DATA(array)
+
+    cdef const double* doubles(self, values, Py_ssize_t size) except? NULL:
+        return <const double*>self.hold(values, cnp.NPY_DOUBLE, size)
+
+    cdef const int32_t* integers(self, values, Py_ssize_t size) except? NULL:
+        return <const int32_t*>self.hold(values, cnp.NPY_INT32, size)
 
     cdef int read(self, columns, offset, layout, centres) except -1:
         cdef cnp.ndarray column
@@ -51,6 +61,8 @@ cdef class Pass(Job):
         if self.columns == NULL:
             raise MemoryError()
         for k, column in enumerate(arrays):
+            column = cnp.PyArray_FROM_OF(column, cnp.NPY_ARRAY_ALIGNED)
+            self.held.append(column)
             self.columns[k].data = <const char*>cnp.PyArray_DATA(column)
             self.columns[k].stride = cnp.PyArray_STRIDE(column, 0)
             self.columns[k].itemsize = cnp.PyArray_ITEMSIZE(column)
@@ -59,24 +71,21 @@ cdef class Pass(Job):
         self.rows.n_dense = len(arrays) - self.rows.n_codes
         self.rows.dense = self.columns
         self.rows.codes = self.columns + self.rows.n_dense
-        self.rows.centres = doubles(centres, self.rows.n_dense)
-        self.rows.first_column = <const int32_t*>cnp.PyArray_DATA(layout.first_column)
-        self.rows.first_lane = <const int32_t*>cnp.PyArray_DATA(layout.first_lane)
+        self.rows.centres = self.doubles(centres, self.rows.n_dense)
+        self.rows.first_column = self.integers(layout.first_column, len(codes))
+        self.rows.first_lane = self.integers(layout.first_lane, len(codes))
         self.rows.dense_lanes = layout.dense_lanes
         self.rows.lanes = layout.lanes
-        self.rows.offset = doubles(offset, self.rows.n)
+        self.rows.offset = self.doubles(offset, self.rows.n)
         self.n_raw = layout.n_raw
         self.design_cost = 5 + len(arrays) * (1 + len(arrays) / 64.)
         matrix = columns.sparse
         if matrix is not None:
-            self.sparse = (
-                np.ascontiguousarray(matrix.indptr, np.int64),
-                np.ascontiguousarray(matrix.indices, np.int32),
-                np.ascontiguousarray(matrix.data, np.float64),
+            self.rows.sparse_starts = <const int64_t*>self.hold(
+                matrix.indptr, cnp.NPY_INT64, self.rows.n + 1
             )
-            self.rows.sparse_starts = <const int64_t*>cnp.PyArray_DATA(self.sparse[0])
-            self.rows.sparse_columns = <const int32_t*>cnp.PyArray_DATA(self.sparse[1])
-            self.rows.sparse_values = <const double*>cnp.PyArray_DATA(self.sparse[2])
+            self.rows.sparse_columns = self.integers(matrix.indices, len(matrix.data))
+            self.rows.sparse_values = self.doubles(matrix.data, len(matrix.data))
             self.design_cost += (matrix.nnz / (self.rows.n + 1.) + 1) ** 2
         return 0
 
@@ -125,9 +134,9 @@ def add_sums(chunk, layout, centres, double link, list requests):
     cdef tuple fields
     cdef double cost = 1
     job.read(chunk.columns, chunk.offset, layout, centres)
-    job.rows.y = doubles(chunk.y, job.rows.n)
-    job.rows.weights = doubles(chunk.weights, job.rows.n)
-    job.rows.frequencies = doubles(chunk.frequencies, job.rows.n)
+    job.rows.y = job.doubles(chunk.y, job.rows.n)
+    job.rows.weights = job.doubles(chunk.weights, job.rows.n)
+    job.rows.frequencies = job.doubles(chunk.frequencies, job.rows.n)
     job.rows.link = link
     job.requests = <Request*>calloc(len(requests) + 1, sizeof(Request))
     if job.requests == NULL:
@@ -135,7 +144,7 @@ def add_sums(chunk, layout, centres, double link, list requests):
     for fields in requests:
         request = &job.requests[job.n_requests]
         request.kind, request.p, request.size = <Sum><int>fields[0], fields[1], fields[2]
-        request.coefficients = doubles(fields[3], job.n_raw)
+        request.coefficients = job.doubles(fields[3], job.n_raw)
         request.origin, request.step = fields[4], fields[5]
         request.start = job.size
         job.size += request.size
@@ -177,7 +186,7 @@ def linear_predictor(columns, offset, layout, centres, coefficients):
     """(X - centres) coefficients + offset, with one coefficient for each raw column."""
     cdef PredictPass job = PredictPass.__new__(PredictPass)
     job.read(columns, offset, layout, centres)
-    job.coefficients = doubles(coefficients, job.n_raw)
+    job.coefficients = job.doubles(coefficients, job.n_raw)
     cdef cnp.ndarray out = np.empty(job.rows.n)
     job.out = <double*>cnp.PyArray_DATA(out)
     job.split(job.rows.n, 1 + 0.5 * (job.rows.n_dense + job.rows.n_codes), MAX_TASKS)
@@ -185,10 +194,11 @@ def linear_predictor(columns, offset, layout, centres, coefficients):
     return out
 
 
-def scan(double p, double origin, double step, cnp.ndarray histogram, int n_shifts):
+def scan(double p, double origin, double step, histogram, int n_shifts):
     """The sum of C over a histogram of t whose first point is origin + k step, for each k."""
     cdef int n_bins = len(histogram)
-    cdef const double* counts = doubles(histogram, n_bins)
+    cdef cnp.ndarray plain = cnp.PyArray_FROM_OTF(histogram, cnp.NPY_DOUBLE, PLAIN)
+    cdef const double* counts = <const double*>cnp.PyArray_DATA(plain)
     cdef cnp.ndarray out = np.zeros(n_shifts)
     cdef double* sums = <double*>cnp.PyArray_DATA(out)
     with nogil:

@@ -1,0 +1,51 @@
+# Each target sets up what it needs in a local virtual environment.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# superglm, the fastest peer at several tasks, needs Python 3.12 or later.
+BENCH_PYTHON ?= $(shell for python in $(PYTHON) python3.14 python3.13 python3.12; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
+	&& echo $$python && exit; done; echo $(PYTHON))
+COMPILED = $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi') setup.py
+
+.PHONY: demo test lint bench bench-here bench-dask sweep sanitize install-check clean
+.PRECIOUS: $(VENV)/extra-%
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Installs the package in place with one extra, and again whenever compiled source changes.
+$(VENV)/extra-%: pyproject.toml $(COMPILED) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+demo: $(VENV)/extra-demo
+	$(BIN)/python examples/seattle_rain.py
+
+test: $(VENV)/extra-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/extra-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(filter-out setup.py %.pxi,$(COMPILED))
+	$(BIN)/cython-lint $(filter %.pxi,$(COMPILED))
+	$(BIN)/mypy
+
+bench:
+	$(MAKE) bench-here PYTHON=$(BENCH_PYTHON) VENV=.venv-bench
+
+# Some peers exhaust memory or never return, hence the limits.
+bench-here: $(VENV)/extra-bench
+	ulimit -v 16000000; timeout 3600 $(BIN)/python -m pytest benchmarks $(ARGS)
+
+bench-dask: $(VENV)/extra-dev
+	$(BIN)/python benchmarks/out_of_core.py $(ARGS)
+
+sweep: $(VENV)/extra-dev
+	CYTWEEDIE_SWEEP_ROWS=10000000 $(BIN)/python -m pytest tests/distribution/test_sweep.py $(ARGS)
+
+clean:
+	rm -rf build dist src/*.egg-info $(VENV)/extra-* .venv-bench/extra-*
+	find src -name '*.so' -delete

@@ -1,0 +1,203 @@
+"""The regression model that users build."""
+
+from __future__ import annotations
+
+import sys
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from cytweedie.distribution.deviance import unit_deviance
+from cytweedie.distribution.types import Method
+from cytweedie.errors import warn
+from cytweedie.profile.estimate import EXPECTED_PASSES, Options, estimate, report
+from cytweedie.profile.result import Profile
+from cytweedie.progress import Progress, Setting
+from cytweedie.regression import links
+from cytweedie.regression.chunk import Floats
+from cytweedie.regression.design import read_arrays, read_formula
+from cytweedie.regression.fit import Fit
+from cytweedie.regression.model import Model, conclude, solve
+
+Covariance = Literal["pearson", "ml", "robust"]
+
+
+class GLM:
+    """A Tweedie generalised linear model: Var(Y) = phi mu^p / weight.
+
+    Parameters
+    ----------
+    X : array, sparse matrix, or pandas, polars, Arrow or Dask table
+        The covariates, which are copied. Text and categorical columns become categories.
+    y : array_like or column name
+        The responses.
+    weights : array_like or column name, optional
+        Prior weights, such as the exposure of a rate: a row has dispersion phi / weight.
+    frequencies : array_like or column name, optional
+        How many times each row occurred. A row of zero weight or frequency is left out.
+    offset : array_like or column name, optional
+        Added to the linear predictor.
+    link : {"log", "identity", "sqrt", "inverse"} or float
+        A number k means that mu^k is linear, and 0 means log.
+    intercept : bool
+        Whether to add one. It comes first among the coefficients.
+    persist : bool or "auto"
+        For Dask data, whether the workers keep the encoded rows between passes. By default they
+        do if they have ample memory.
+
+    Examples
+    --------
+    >>> import numpy as np, cytweedie as tw
+    >>> x = np.linspace(0, 2, 20_000)
+    >>> y = tw.rvs(np.exp(x), 2, 1.6, rng=0)
+    >>> profile = tw.GLM(x, y).profile()
+    >>> round(profile.p, 1), round(profile.phi)
+    (1.6, 2)
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        weights: Any = None,
+        frequencies: Any = None,
+        offset: Any = None,
+        link: str | float = "log",
+        intercept: bool = True,
+        persist: Setting = "auto",
+    ) -> None:
+        k = links.exponent(link)
+        vectors = {"weights": weights, "frequencies": frequencies, "offset": offset}
+        self._model = Model(*read_arrays(X, y, intercept=intercept, persist=persist, **vectors), k)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        weights: Any = None,
+        frequencies: Any = None,
+        offset: Any = None,
+        link: str | float = "log",
+        persist: Setting = "auto",
+        context: Mapping[str, Any] | None = None,
+    ) -> GLM:
+        """Build a model from a formulaic formula, which is Python code.
+
+        Names that are not columns of `data` are looked up in `context`, by default the caller's
+        variables. The other arguments are those of `GLM`.
+
+        Examples
+        --------
+        >>> import cytweedie as tw
+        >>> data = {"cost": [0, 2, 4, 0, 9, 9], "zone": list("aaabbb")}
+        >>> tw.GLM.from_formula("cost ~ zone", data).fit(1.5).names
+        ['Intercept', 'zone[T.b]']
+        """
+        k = links.exponent(link)
+        if context is None:
+            caller = sys._getframe(1)
+            context = ChainMap(dict(caller.f_locals), caller.f_globals)
+        vectors = {"weights": weights, "frequencies": frequencies, "offset": offset}
+        model = cls.__new__(cls)
+        model._model = Model(
+            *read_formula(formula, data, context=context, persist=persist, **vectors), k
+        )
+        return model
+
+    @property
+    def names(self) -> list[str]:
+        """The coefficients' names, in order."""
+        return list(self._model.design.names)
+
+    @property
+    def passes(self) -> int:
+        """How many times the rows have been read so far."""
+        return self._model.rows.passes
+
+    def __repr__(self) -> str:
+        design = self._model.design
+        return f"<GLM {design.formula or design.response} with {len(design.names)} coefficients>"
+
+    def fit(
+        self,
+        p: float,
+        *,
+        method: Method = "exact",
+        cov: Covariance = "pearson",
+        ridge: float = 0.0,
+        progress: Setting = "auto",
+    ) -> Fit:
+        """Fit the coefficients and phi at a given power.
+
+        Parameters
+        ----------
+        p : float
+            0, or from 1 up. Zero responses need p below 2.
+        method : {"exact", "series", "saddlepoint"}
+            The density behind phi and the log-likelihood.
+        cov : {"pearson", "ml", "robust"}
+            The coefficients' covariance: with Pearson's phi, as in R; with the maximum-likelihood
+            phi; or the sandwich.
+        ridge : float
+            Minimise deviance / (2 sum of weights) + ridge |coef|^2 / 2, as scikit-learn's alpha
+            does. The intercept is not penalised.
+        progress : bool or "auto"
+            "auto" shows a bar after two seconds, in a terminal or a notebook.
+
+        Raises
+        ------
+        ConvergenceError
+            If there is no converged fit to return.
+        """
+        with Progress(progress, "fitting", 8):
+            fit = self._model.fit(float(p), method, cov, float(ridge))
+        warn(fit._coefficients.notes())
+        return fit
+
+    def coefficients(self, p: float, *, ridge: float = 0.0) -> Floats:
+        """Only the coefficients of `fit`.
+
+        They need no likelihood, so p may be negative too, and the fit may be perfect.
+        """
+        unit_deviance(1.0, 1.0, p)  # refuses a power that has no deviance
+        problem = self._model.problem(float(p), float(ridge))
+        beta = solve(problem, float(p), None).beta
+        warn(problem.coefficients.notes())
+        return problem.coefficients.for_user(beta)
+
+    def profile(
+        self,
+        *,
+        method: Method = "exact",
+        bounds: Sequence[float] | None = None,
+        grid: Sequence[float] | None = None,
+        resolution: float | str = "auto",
+        progress: Setting = "auto",
+    ) -> Profile:
+        """Estimate p by profile likelihood, refitting the coefficients and phi at every power.
+
+        Parameters
+        ----------
+        method : {"exact", "series", "saddlepoint"}
+            The density.
+        bounds : (low, high), optional
+            By default 1.01 to 1.99, or up to 10 if no response is zero.
+        grid : sequence of float, optional
+            The powers to scan before refining the best. Its ends are the default bounds.
+        resolution : float or "auto"
+            The step to which y was rounded, for the likelihood of rounded values. "auto" uses
+            that only if the density's maximum locks onto the step; 0 never does.
+        progress : bool or "auto"
+            As in `fit`.
+        """
+        options = Options(method, bounds, grid, resolution)
+        with Progress(progress, "profiling p", EXPECTED_PASSES):
+            found = estimate(self._model.estimable(1.5), options)
+            point, step = found.search.maximum(), found.measure.step
+            fit = conclude(found.problem, point, method, p_estimated=True, resolution=step)
+            profile = report(found, options, fit=fit)
+        warn(profile.warnings)
+        return profile

@@ -1,0 +1,1 @@
+"""The search over p, its result and its plot."""

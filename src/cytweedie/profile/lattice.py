@@ -1,0 +1,67 @@
+"""Whether a profile's maximum has locked onto the step to which the responses were recorded.
+
+Near p = 1 the density is a row of spikes phi apart. On counts or coarsely rounded values they
+line up with the data, and the likelihood rises whatever the true variance.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from cytweedie.profile.likelihoods import Measure
+from cytweedie.regression.chunk import Chunk, Floats
+from cytweedie.regression.optimise import Point
+from cytweedie.regression.problem import Problem
+
+SPIKY_POWER = 1.25  # above it the density has no separate spikes
+SLACK = 1e-6  # relative; it covers float32, and rates written with seven digits
+FINEST = 1e-4  # of the smallest value; a finer step is no step
+
+
+def common_step(values: Floats) -> float:
+    """The greatest common divisor of positive numbers, by Euclid; 0 if there is none to speak of."""
+    if not len(values):
+        return math.inf
+    step = smallest = float(values.min())
+    while step > FINEST * smallest:
+        step = smallest / round(smallest / step)
+        remainders = np.abs(values - step * np.rint(values / step))
+        remainders = remainders[remainders > 2 * SLACK * values]
+        if not len(remainders):
+            return step
+        step = min(float(remainders.min()), step / 2)
+    return 0.0
+
+
+def _steps(chunk: Chunk) -> tuple[float, float]:
+    """Of the responses, and of their products with the weights."""
+    positive = chunk.y > 0
+    y = chunk.y[positive]
+    return common_step(y), 0.0 if chunk.weights is None else common_step(
+        y * chunk.weights[positive]
+    )
+
+
+def _combine(first: tuple[float, ...], second: tuple[float, ...]) -> tuple[float, ...]:
+    pairs = (np.array(pair) for pair in zip(first, second, strict=True))
+    return tuple(common_step(pair[pair < math.inf]) if pair.all() else 0.0 for pair in pairs)
+
+
+def locked_onto(problem: Problem, point: Point) -> Measure | None:
+    """The rounding that explains this maximum, if any does."""
+    if point.p >= SPIKY_POWER:
+        return None
+    census, q, phi = problem.census, point.p - 1, math.exp(point.log_phi)
+    weight = math.exp(census.log_weight.total / census.positive)
+    steps = problem.rows.reduce(_steps, combine=_combine)
+    for of_totals, step in enumerate(steps):
+        in_y = step / weight if of_totals else step
+        # Positions along the row of spikes, the j-th of which has width sqrt(j q).
+        one_step, smallest = (
+            y ** (1 - q) * weight / (phi * (1 - q)) for y in (in_y, math.exp(census.log_y.low))
+        )
+        if one_step > 0.5 and smallest * q < 0.5:
+            return Measure("exact", float(f"{step:.7g}"), bool(of_totals))
+    return None

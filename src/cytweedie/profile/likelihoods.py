@@ -1,0 +1,115 @@
+"""The density's profile likelihood, and sums over its rows that a result reports."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cytweedie._kernels.broadcast import apply
+from cytweedie._kernels.interface import Operation
+from cytweedie.distribution.density import saddlepoint_error
+from cytweedie.regression.chunk import Chunk, Floats
+from cytweedie.regression.model import chunk_means
+from cytweedie.regression.optimise import Point, Start, optimise
+from cytweedie.regression.problem import Problem
+from cytweedie.regression.sums import Basis
+from cytweedie.regression.warm import start_from, starts_from_sample
+
+SLICE_ROWS = 1 << 17  # bounds the temporary arrays
+
+
+def fit_means(
+    problem: Problem,
+    powers: Sequence[float],
+    known: Sequence[Point],
+    method: str | None,
+    tolerance: float,
+) -> list[Point]:
+    """Fits at these powers, each from the best start there is."""
+    if known or len(powers) == 1 or not len(problem.selection.raw):
+        return optimise(problem, [start_from(known, p) for p in powers], method, tolerance)
+    if not problem.rows.in_memory:
+        return optimise(problem, starts_from_sample(problem, powers, method), method, tolerance)
+    # One cold fit gives the tangent from which the others start.
+    first = min(powers, key=lambda p: abs(p - 1.55))
+    (seed,) = optimise(problem, [Start(first)], method, tolerance)
+    known = [] if seed.failure else [seed]
+    starts = [start_from(known, p) for p in powers if p != first]
+    return [seed, *optimise(problem, starts, method, tolerance)]
+
+
+class DensityLikelihood:
+    def __init__(self, problem: Problem, method: str) -> None:
+        self.problem = problem
+        self.method = method
+
+    def evaluate(
+        self, powers: Sequence[float], known: Sequence[Point], tolerance: float
+    ) -> list[Point]:
+        return fit_means(self.problem, powers, known, self.method, tolerance)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How a row counts in the likelihood: by a density, or by its rounded value's probability."""
+
+    method: str
+    step: float = 0.0
+    of_totals: bool = False  # whether what was rounded is y times its weight, as for claim counts
+
+    def logliks(self, chunk: Chunk, mu: Floats, phi: float, p: float) -> Floats:
+        weights = 1.0 if chunk.weights is None else chunk.weights
+        operation = Operation.LOG_ROUNDED if self.step else Operation.LOG_DENSITY
+        step = self.step / weights if self.of_totals else self.step
+        return apply(operation, self.method, None, chunk.y, mu, phi / weights, p, step)
+
+
+def slices(chunk: Chunk) -> list[Chunk]:
+    if len(chunk.y) <= SLICE_ROWS:
+        return [chunk]
+    return [chunk.take(slice(k, k + SLICE_ROWS)) for k in range(0, len(chunk.y), SLICE_ROWS)]
+
+
+def total(values: Floats, chunk: Chunk) -> float:
+    return float((values if chunk.frequencies is None else values * chunk.frequencies).sum())
+
+
+def moved(problem: Problem, point: Point, step: float) -> tuple[Floats, float, float]:
+    """The raw coefficients, phi and p a step along the profile's tangent."""
+    beta = point.beta + step * point.beta_slope
+    phi = math.exp(point.log_phi + step * point.log_phi_slope)
+    return problem.selection.spread(beta), phi, point.p + step
+
+
+def robust_se(problem: Problem, measure: Measure, point: Point) -> float:
+    """The sandwich. A row's score for p, net of the other parameters, is its slope on the tangent."""
+    step = 1e-4 * min(point.p - 1, abs(2 - point.p) if problem.census.y.low == 0 else 1)
+    ends = [moved(problem, point, -step), moved(problem, point, step)]
+    squares = problem.rows.reduce(_squared_changes, problem.basis, measure, ends)
+    return math.sqrt(squares) / (2 * step) / -point.curvature
+
+
+def _squared_changes(
+    chunk: Chunk, basis: Basis, measure: Measure, ends: Sequence[tuple[Floats, float, float]]
+) -> float:
+    result = 0.0
+    for part in slices(chunk):
+        before, after = (
+            measure.logliks(part, chunk_means(part, basis, raw), phi, p) for raw, phi, p in ends
+        )
+        result += total(np.square(after - before), part)
+    return result
+
+
+def saddlepoint_sums(chunk: Chunk, basis: Basis, raw: Floats, phi: float, p: float) -> Floats:
+    """The saddlepoint log-likelihood's error, and the sum of the rows' skewness."""
+    sums = np.zeros(2)
+    for part in slices(chunk):
+        mu = chunk_means(part, basis, raw)
+        dispersion = phi if part.weights is None else phi / part.weights
+        error = saddlepoint_error(part.y, mu, dispersion, p)
+        sums += total(error, part), total(p * np.sqrt(dispersion) * mu ** (p / 2 - 1), part)
+    return sums

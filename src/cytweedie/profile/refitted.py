@@ -1,0 +1,97 @@
+"""The profile of a mean model that is costly to refit, and perhaps a little noisy.
+
+With the means of one power held fixed, the profile is smooth, exact and cheap, and it has nearly
+all of the curvature. What refitting adds to it changes slowly with p, so a parabola through three
+well-spaced refits describes that, and their noise is spread over a wide step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cytweedie.errors import ConvergenceError
+from cytweedie.profile.estimate import Estimate, Options, estimate, likelihood_of, run_search
+from cytweedie.profile.search import Likelihood
+from cytweedie.regression.optimise import TIGHT, Point
+from cytweedie.regression.problem import Problem
+
+SPACING = 0.05  # of the refits, at the least
+MAX_CENTRES = 6
+
+
+class Adjusted:
+    """A fixed-means likelihood plus a parabola, which levels off beyond the refits."""
+
+    def __init__(self, fixed: Likelihood, powers: Sequence[float], gains: Sequence[float]) -> None:
+        self.fixed = fixed
+        self.low, self.high = min(powers), max(powers)
+        self.parabola = np.polynomial.Polynomial.fit(powers, gains, 2)
+
+    def _adjust(self, point: Point) -> Point:
+        edge, width = min(max(point.p, self.low), self.high), (self.high - self.low) / 2
+        beyond = math.tanh((point.p - edge) / width)
+        speed = 1 - beyond**2
+        value, first, second = (
+            float(self.parabola.deriv(order)(edge + width * beyond)) for order in range(3)
+        )
+        return replace(
+            point,
+            loglik=point.loglik + value,
+            slope=point.slope + first * speed,
+            curvature=point.curvature + speed * (second * speed - 2 * first * beyond / width),
+        )
+
+    def evaluate(
+        self, powers: Sequence[float], known: Sequence[Point], tolerance: float
+    ) -> list[Point]:
+        return [self._adjust(point) for point in self.fixed.evaluate(powers, known, tolerance)]
+
+
+def profile_refitted(
+    refit: Callable[[float], Problem], first: float, options: Options
+) -> tuple[Estimate, list[Point], Point]:
+    """The smoothed profile, the profile at each refit, and the last of those, at the maximum."""
+    problem = refit(first)
+    found = estimate(problem, options)
+    region, measure = found.search.region, found.measure
+    refits: dict[float, Point] = {}
+
+    def evaluate(p: float, likelihood: Likelihood) -> Point:
+        (point,) = likelihood.evaluate([p], found.search.converged, TIGHT)
+        if point.failure:
+            raise ConvergenceError(f"phi could not be estimated at p = {p}: {point.failure}")
+        return point
+
+    def at_refit(p: float) -> Point:
+        if p not in refits:
+            refits[p] = evaluate(p, likelihood_of(refit(p), measure))
+        return refits[p]
+
+    refits[first] = evaluate(first, found.search.likelihood)
+    for p in () if options.grid is None else region.grid:
+        at_refit(p)
+    best = found.search.maximum()
+    centre = best.p if options.grid is None else max(refits.values(), key=lambda x: x.loglik).p
+    for _ in range(MAX_CENTRES):
+        se = (-best.curvature) ** -0.5 if best.curvature < 0 else 0.0
+        step = min(max(2.5 * se, SPACING), (region.high - region.low) / 4)
+        problem = refit(centre)
+        fixed = likelihood_of(problem, measure)
+        refits[centre] = evaluate(centre, fixed)
+        sides = [centre + k * step for k in (-1, 1, -2, 2)]
+        sides = [p for p in sides if region.low <= p <= region.high][:2]
+        gains = [at_refit(p).loglik - evaluate(p, fixed).loglik for p in sides]
+        search = run_search(Adjusted(fixed, [centre, *sides], [0.0, *gains]), region)
+        found, best = replace(found, problem=problem, search=search), search.maximum()
+        if abs(best.p - centre) <= 0.6 * step:
+            final = at_refit(best.p)
+            return found, [refits[p] for p in sorted(refits)], final
+        centre = best.p
+    raise ConvergenceError(
+        "the means change too erratically with p for the profile to have a clear maximum; "
+        "fix the mean model's random seed, or pass one array of means"
+    )

@@ -1,0 +1,150 @@
+"""The likelihood of rounded values, maximised over phi with the means of the ordinary fit.
+
+Its derivatives are central differences, in log phi and along the coefficients' tangent in p.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cytweedie.profile.lattice import SPIKY_POWER
+from cytweedie.profile.likelihoods import Measure, fit_means, moved, slices, total
+from cytweedie.progress import tick
+from cytweedie.regression.chunk import Chunk, Floats
+from cytweedie.regression.dispersion import MAX_STEPS, Climb
+from cytweedie.regression.model import chunk_means
+from cytweedie.regression.optimise import Point
+from cytweedie.regression.problem import Problem
+from cytweedie.regression.sums import Basis
+from cytweedie.regression.warm import start_from
+
+# Differences err by the square of this step, and by the tails' 1e-14 over that square.
+STEP = 3e-4
+
+# Raw coefficients, p, and the values of log phi at which to sum the log-likelihood.
+Probe = tuple[Floats, float, Sequence[float]]
+
+
+class RoundedLikelihood:
+    def __init__(self, problem: Problem, measure: Measure) -> None:
+        self.problem = problem
+        self.measure = measure
+        self.merged = problem.rows.map(_merge_equal_rows)
+
+    def _sums(self, probes: list[Probe]) -> Floats:
+        sums = self.merged.reduce(_logliks, self.problem.basis, self.measure, probes)
+        tick()
+        return sums.reshape(len(probes), -1)
+
+    def evaluate(
+        self, powers: Sequence[float], known: Sequence[Point], tolerance: float
+    ) -> list[Point]:
+        means = fit_means(self.problem, powers, known, None, tolerance)
+        fitted = [point for point in means if not point.failure]
+        peaks = self._climb(fitted, known, tolerance)
+        points = {point.p: point for point in self._differentiate(peaks)} if peaks else {}
+        unsettled = "the search for phi did not settle"
+        return [points.get(m.p) or replace(m, failure=m.failure or unsettled) for m in means]
+
+    def _starts(self, point: Point, known: Sequence[Point]) -> list[Climb]:
+        census = self.problem.census
+        warm = start_from(known, point.p).log_phi
+        if warm is None or min(abs(other.p - point.p) for other in known) > 0.1:
+            warm = math.log(max(point.pearson, 1e-300) / census.count)
+        # Spikes that sit on the recorded values make a second, narrow peak.
+        weight = 0 if self.measure.of_totals else census.log_weight.total / census.positive
+        locked = (2 - point.p) * math.log(self.measure.step) + weight
+        rivals = point.p < 0.5 * (1 + SPIKY_POWER) and 0.02 < abs(warm - locked) < 1.5
+        return [Climb(warm, 0.5)] + ([Climb(locked, 0.02)] if rivals else [])
+
+    def _climb(self, points: list[Point], known: Sequence[Point], tolerance: float) -> list[Point]:
+        """The best peak in phi at each p, held at its last trial, with that trial's differences."""
+        running = [(point, climb) for point in points for climb in self._starts(point, known)]
+        spread = self.problem.selection.spread
+        peaks: dict[float, Point] = {}
+        for _ in range(MAX_STEPS):
+            if not running:
+                break
+            probes: list[Probe] = [
+                (spread(point.beta), point.p, (climb.at - STEP, climb.at, climb.at + STEP))
+                for point, climb in running
+            ]
+            unsettled = []
+            for (point, climb), (before, at, after) in zip(
+                running, self._sums(probes).tolist(), strict=True
+            ):
+                gradient = (after - before) / (2 * STEP)
+                curvature = (after - 2 * at + before) / STEP**2
+                newton = -gradient / curvature if curvature < 0 else math.nan
+                # Where the spread is well below the step, the likelihood no longer depends on phi.
+                level = abs(after - at) + abs(before - at) < 1e-9 * STEP * (1 + abs(at))
+                if gradient * newton <= 100 * tolerance or level:
+                    newton = 0.0 if level else newton
+                    loglik = at + 0.5 * gradient * newton
+                    if point.p not in peaks or loglik > peaks[point.p].loglik:
+                        peaks[point.p] = replace(
+                            point, loglik=loglik, log_phi=climb.at + newton, curvature=curvature
+                        )
+                else:
+                    climb.move(gradient, newton)
+                    unsettled.append((point, climb))
+            running = unsettled
+        return list(peaks.values())
+
+    def _differentiate(self, peaks: list[Point]) -> list[Point]:
+        """Each peak comes with its curvature in log phi, and leaves with the profile's."""
+        census = self.problem.census
+        # Moving log phi with p as a change of units would keeps the differences well scaled.
+        drift = -census.log_y.total / census.positive
+        steps = [STEP * min(p.p - 1, 2 - p.p if census.y.low == 0 else 1) for p in peaks]
+        probes: list[Probe] = []
+        for peak, step in zip(peaks, steps, strict=True):
+            for side in (-step, 0.0, step):
+                raw, phi, p = moved(self.problem, replace(peak, log_phi_slope=drift), side)
+                probes.append((raw, p, (math.log(phi) - STEP, math.log(phi) + STEP)))
+        points = []
+        for peak, step, sums in zip(
+            peaks, steps, self._sums(probes).reshape(-1, 3, 2), strict=True
+        ):
+            before, at, after = sums.mean(axis=1).tolist()
+            by_sp = float(sums[2, 1] - sums[2, 0] - sums[0, 1] + sums[0, 0]) / (4 * step * STEP)
+            follow = -by_sp / peak.curvature if peak.curvature < -1e-6 else 0.0
+            points.append(
+                replace(
+                    peak,
+                    slope=(after - before) / (2 * step),
+                    curvature=(after - 2 * at + before) / step**2 + by_sp * follow,
+                    log_phi_slope=drift + follow,
+                )
+            )
+        return points
+
+
+def _logliks(chunk: Chunk, basis: Basis, measure: Measure, probes: list[Probe]) -> Floats:
+    sums = np.zeros((len(probes), len(probes[0][2])))
+    for part in slices(chunk):
+        for row, (raw, p, log_phis) in zip(sums, probes, strict=True):
+            mu = chunk_means(part, basis, raw)
+            row += [total(measure.logliks(part, mu, math.exp(s), p), part) for s in log_phis]
+    return sums
+
+
+def _merge_equal_rows(chunk: Chunk) -> Chunk:
+    """Counts on categories repeat a great deal, and each distinct row costs two tails."""
+    columns = chunk.columns
+    if columns.sparse is not None or not len(chunk.y):
+        return chunk
+    vectors = (chunk.y, chunk.weights, chunk.offset, *columns.dense, *columns.codes)
+    keys = [vector for vector in vectors if vector is not None]
+    order = np.lexsort(keys)
+    differs = np.zeros(len(order), bool)
+    differs[0] = True
+    for key in keys:
+        differs[1:] |= np.diff(key[order]) != 0
+    starts = np.flatnonzero(differs)
+    counts = np.ones(len(order)) if chunk.frequencies is None else chunk.frequencies[order]
+    return replace(chunk.take(order[starts]), frequencies=np.add.reduceat(counts, starts))

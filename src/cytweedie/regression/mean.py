@@ -1,0 +1,131 @@
+"""The coefficients at one p, by Newton's method on the deviance. They do not depend on phi."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from cytweedie._kernels.interface import Sum
+from cytweedie.regression.chunk import Floats
+from cytweedie.regression.problem import Problem
+from cytweedie.regression.sums import Request
+
+MAX_PASSES = 200
+OBSERVED, EXPECTED = int(Sum.OBSERVED), int(Sum.EXPECTED)
+# Residuals this small beside the responses, squared, are rounding error.
+ROUNDING = 1e-26
+
+
+class MeanSearch:
+    """Asks for sums with `request` and takes them in `update`, until `done`.
+
+    After each step, `beta` and `deviance` are what Newton's method predicts for the minimum, so
+    the last step needs no pass of its own.
+    """
+
+    def __init__(self, problem: Problem, p: float, start: Floats | None, tolerance: float) -> None:
+        self.problem = problem
+        self.p = p
+        self.tolerance = tolerance  # on twice the log-likelihood still to gain
+        self.fallbacks = problem.cold_starts()
+        self.beta = next(self.fallbacks) if start is None else start
+        self.slope = self.beta  # d beta / dp, once there has been a step
+        self.deviance = (math.nan, math.nan, math.nan)  # half of it, with its derivatives in p
+        self.pearson = math.nan
+        self.is_exact_fit = False
+        self.done = False
+        self.failure: str | None = None
+        self.decrement = math.inf
+        self._kind = OBSERVED
+        self._passes = 0
+        self._base = self._step = self.beta
+        self._base_value = math.inf
+        self._length = 1.0
+        self._left_domain = 0
+
+    def request(self) -> Request:
+        problem = self.problem
+        raw = problem.selection.spread(self.beta)
+        return (self._kind, self.p, problem.basis.layout.size, raw, 0.0, 0.0)
+
+    def update(self, sums: Floats) -> None:
+        self._passes += 1
+        value, first, second, pearson, weight = sums[:5].tolist()
+        penalty = self.problem.penalty
+        objective = value if penalty is None else value + 0.5 * float(penalty @ self.beta**2)
+        noise = 1e-11 * abs(objective) + math.sqrt(ROUNDING * abs(objective * weight))
+        if not math.isfinite(objective + weight):
+            self._left_domain += 1
+            self._retreat(math.inf)
+        elif objective > self._base_value + noise:
+            self._retreat(objective)
+        else:
+            self.pearson = pearson
+            self._advance(sums, objective, (value, first, second), weight)
+        if self._passes == MAX_PASSES and not self.done:
+            self._fail(f"Newton's method did not settle in {MAX_PASSES} passes")
+
+    def _advance(
+        self, sums: Floats, objective: float, deviance: tuple[float, float, float], weight: float
+    ) -> None:
+        problem = self.problem
+        scores, matrix = problem.selection.scores(sums), problem.selection.matrix(sums)
+        if problem.penalty is not None:
+            scores[:, 0] -= problem.penalty * self.beta
+            matrix = matrix.plus_diagonal(problem.penalty)
+        solution = matrix.solve(scores)
+        is_newton = solution is not None and self._kind == OBSERVED
+        if solution is None and self._kind == OBSERVED:
+            self._kind = EXPECTED  # which is never indefinite; ask again at the same point
+            return
+        if solution is None:
+            solution = matrix.plus_diagonal(1e-9 * matrix.diagonal() + 1e-300).solve(scores)
+        self._kind = OBSERVED
+        if solution is None:
+            return self._fail("the weighted design is singular to working precision")
+        (decrement, cross), (_, bend) = (scores.T @ solution).tolist()
+        if not math.isfinite(decrement):
+            return self._fail("the weighted design overflows")
+        value, first, second = deviance
+        self._base, self._base_value, self._length = self.beta, objective, 1.0
+        self._step, self.slope = solution.T
+        self.beta = self.beta + self._step
+        self.decrement = decrement
+        if problem.penalty is None:
+            value -= 0.5 * decrement
+        self.deviance = (value, first - cross, second - bend)
+        self.is_exact_fit = objective <= ROUNDING * abs(weight) * self._scale()
+        # 2 * value / count stands in for phi.
+        allowed = self.tolerance * 2 * objective / problem.census.count
+        self.done = self.is_exact_fit or (
+            is_newton and decrement <= max(allowed, ROUNDING * abs(weight) * self._scale())
+        )
+
+    def _scale(self) -> float:
+        """The square of a typical linear predictor, to which its rounding error is relative."""
+        census, link = self.problem.census, self.problem.basis.link
+        if link == 0:
+            return 1 + (census.log_y.total / census.positive) ** 2 / 100 if census.positive else 1
+        return (max(abs(census.y.total) / census.mass, 1e-100) ** link) ** 2
+
+    def _retreat(self, objective: float) -> None:
+        """Shorten the step, towards the minimum of a parabola along it."""
+        if self._base_value == math.inf:
+            start = next(self.fallbacks, None)
+            if start is None:
+                return self._fail("no starting coefficients give every row a valid mean")
+            self.beta = start
+            return
+        gain = self.decrement * self._length
+        shrink = 0.5 * gain / (objective - self._base_value + gain) if gain > 0 else 0
+        at_edge = objective == math.inf and self.problem.basis.link != 0
+        self._length *= 0.5 if at_edge else min(max(shrink, 0.1), 0.5)
+        self.beta = self._base + self._length * self._step
+        if np.array_equal(self.beta, self._base) or (at_edge and self._left_domain > 60):
+            self._fail("no step lowers the deviance")
+
+    def _fail(self, reason: str) -> None:
+        if self._left_domain > 10 and self.problem.basis.link != 0:
+            reason += "; some mean runs to the edge of this link's range, which the log link avoids"
+        self.done, self.failure = True, reason

@@ -1,0 +1,119 @@
+"""What a fit says about some new rows in memory. `Fit` applies these to arrays or partitions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cytweedie.distribution import sampling, tails
+from cytweedie.distribution.deviance import unit_deviance
+from cytweedie.regression import links
+from cytweedie.regression.chunk import Columns, Floats
+from cytweedie.regression.separation import is_separated
+
+if TYPE_CHECKING:
+    from cytweedie.regression.fit import Fit
+
+PRODUCTS_AT_ONCE = 1 << 20
+
+
+class NewRows:
+    def __init__(self, fit: Fit, X: Any, offset: Any, weights: Any = None) -> None:
+        self.fit = fit
+        self.X = X
+        self.weights = weights
+        self.coefficients = fit._coefficients
+        self.basis = self.coefficients.basis
+        self.columns, offset = self.coefficients.design.encode(X, offset)
+        self._refuse_levels_without_rows()
+        self.eta = self.basis.predictor(self.columns, offset, self.coefficients.spread(fit._beta))
+
+    def _refuse_levels_without_rows(self) -> None:
+        design = self.coefficients.design
+        for k, cells in self.coefficients.unseen.items():
+            found = np.flatnonzero(np.isin(self.columns.codes[k], cells))
+            if len(found):
+                label = design.categories[k].labels[self.columns.codes[k][found[0]]]
+                raise ValueError(
+                    f"{label} was not seen in fitting, but is in {len(found)} new rows; "
+                    f"the first is row {found[0]}"
+                )
+
+    def _mean_at(self, eta: Floats) -> Floats:
+        mu = links.mean(eta, self.basis.link)
+        if self.coefficients.directions:
+            mu = np.where(
+                is_separated(self.columns, self.basis, self.coefficients.directions), 0, mu
+            )
+        return mu
+
+    def _vector(self, value: Any, name: str) -> Floats:
+        return self.coefficients.design.vector(self.X, value, name)
+
+    def _dispersion(self, phi: float) -> Floats | float:
+        if self.weights is None:
+            return phi
+        weights = self._vector(self.weights, "weights")
+        if not (weights > 0).all():
+            row = int((weights <= 0).argmax())
+            raise ValueError(f"weights is {weights[row]} at row {row}: it must be positive here")
+        return phi / weights
+
+    def _law(self) -> tuple[Floats, Floats | float, float]:
+        return self.mean(), self._dispersion(self.fit.phi), self.fit.p
+
+    def mean(self) -> Floats:
+        mu = self._mean_at(self.eta)
+        if self.basis.link != 0 and not (self.fit.p == 0 and self.basis.link == 1):
+            invalid = np.flatnonzero(~(mu >= 0))
+            if len(invalid):
+                raise ValueError(
+                    f"the {links.name(self.basis.link)} link gives no valid mean for "
+                    f"{len(invalid)} new rows; the first is row {invalid[0]}"
+                )
+        return mu
+
+    def interval(self, z: float) -> Floats:
+        self.mean()
+        margin = z * np.sqrt(self._variance(self.columns))
+        ends = [self.eta - margin, self.eta + margin]
+        if self.basis.link != 0 and not (self.fit.p == 0 and self.basis.link == 1):
+            ends[0] = np.maximum(ends[0], 0)
+        return np.sort(np.column_stack([self._mean_at(end) for end in ends]), axis=1)
+
+    def _variance(self, columns: Columns) -> Floats:
+        raw, variance = self.coefficients.raw, np.empty(columns.n_rows)
+        step = PRODUCTS_AT_ONCE // (len(raw) + 1) + 1
+        for start in range(0, columns.n_rows, step):
+            rows = slice(start, start + step)
+            x = self.basis.matrix(columns.take(rows))[:, raw]
+            variance[rows] = x.multiply(x @ self.fit._covariance).sum(axis=1)
+        return np.maximum(variance, 0)
+
+    def zero(self) -> Floats:
+        mu, phi, p = self._law()
+        return tails.cdf(0.0, mu, phi, p) if p else np.zeros(len(mu))
+
+    def quantile(self, q: Any) -> Floats:
+        mu, phi, p = self._law()
+        return tails.ppf(np.asarray(q)[..., None], mu, phi, p).T
+
+    def simulate(self, rng: np.random.Generator) -> Floats:
+        return sampling.rvs(*self._law(), rng=rng)
+
+    def residuals(self, y: Any, kind: str, rng: np.random.Generator) -> Floats:
+        y, mu, p = self._vector(y, "y"), self.mean(), self.fit.p
+        if kind == "response":
+            return y - mu
+        if kind == "quantile":
+            # The likelihood of counts is Poisson's, whatever Pearson's phi is.
+            phi = 1.0 if p == 1 and np.isfinite(self.fit.loglik) else self.fit.phi
+            return sampling.quantile_residuals(y, mu, self._dispersion(phi), p, rng=rng)
+        weights = 1.0 if self.weights is None else self._vector(self.weights, "weights")
+        if np.any(weights < 0):
+            raise ValueError(f"weights is negative at row {np.argmax(weights < 0)}")
+        if kind == "deviance":
+            return np.sign(y - mu) * np.sqrt(weights * unit_deviance(y, mu, p))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(y == mu, 0, (y - mu) * np.sqrt(weights) / mu ** (p / 2))

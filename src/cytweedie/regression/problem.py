@@ -1,0 +1,211 @@
+"""A model made ready for the optimiser: its usable rows and its estimable coefficients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from cytweedie.display import listing
+from cytweedie.regression import separation
+from cytweedie.regression.aliasing import aliased
+from cytweedie.regression.census import Census, take_census
+from cytweedie.regression.chunk import Floats
+from cytweedie.regression.design import Design
+from cytweedie.regression.rows import Rows
+from cytweedie.regression.sums import Basis, Indices, Layout, Selection
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """How the optimiser's coefficients, of centred columns, relate to the user's. Holds no rows."""
+
+    design: Design
+    basis: Basis
+    positions: Indices  # of the estimated coefficients in design.names
+    constant: Indices  # raw columns that add up to 1, and so absorb the centring
+    unseen: dict[int, tuple[int, ...]]  # by category, the cells that no row was in
+    fixed: dict[int, float] = field(default_factory=dict)  # what separation made of the others
+    directions: tuple[Floats, ...] = ()  # that separate rows
+    separated: tuple[str, ...] = ()  # the levels or columns behind those
+
+    @property
+    def raw(self) -> Indices:
+        return self.design.raw_index[self.positions]
+
+    @property
+    def aliased(self) -> tuple[str, ...]:
+        if len(self.positions) == len(self.design.names):
+            return ()
+        known = {*self.positions.tolist(), *self.fixed}
+        return tuple(name for k, name in enumerate(self.design.names) if k not in known)
+
+    def spread(self, beta: Floats) -> Floats:
+        raw = np.zeros(self.basis.layout.n_raw)
+        raw[self.raw] = beta
+        return raw
+
+    def uncentre(self, values: Floats) -> Floats:
+        """Along the first axis, for estimated coefficients only."""
+        raw, centres = self.raw, self.basis.centres
+        dense = np.flatnonzero((raw > 0) & (raw <= len(centres)))
+        absorbs = np.zeros(self.basis.layout.n_raw, bool)
+        absorbs[self.constant] = True
+        values = values.copy()
+        values[absorbs[raw]] -= centres[raw[dense] - 1] @ values[dense]
+        return values
+
+    def for_user(self, beta: Floats) -> Floats:
+        """Along the first axis, in the order of design.names, with NaN where aliased."""
+        coef = np.full((len(self.design.names), *beta.shape[1:]), np.nan)
+        coef[self.positions] = self.uncentre(beta)
+        for position, value in self.fixed.items():
+            coef[position] = value
+        return coef
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.separated:
+            notes.append(
+                f"Every response is zero for {listing(self.separated)}, so the mean there is 0. "
+                "All other figures are as if those rows were absent."
+            )
+        if self.aliased:
+            notes.append(
+                "These coefficients are aliased (collinear with others, or without rows) and "
+                f"are NaN: {listing(self.aliased)}."
+            )
+        return notes
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: Rows
+    census: Census
+    selection: Selection
+    coefficients: Coefficients
+    penalty: Floats | None = None  # the diagonal that a ridge adds to X'WX
+
+    @property
+    def basis(self) -> Basis:
+        return self.coefficients.basis
+
+    @staticmethod
+    def survey(design: Design, rows: Rows, link: float, may_centre: bool = True) -> Problem:
+        """With every coefficient and every row."""
+        layout = Layout(design)
+        constant = _constant_columns(design, layout) if may_centre else np.array([], np.intp)
+        centres = design.centres if len(constant) else np.zeros(design.n_dense)
+        basis = Basis(layout, centres, link)
+        selection = Selection(design, layout, np.arange(len(design.names)))
+        census = rows.reduce(take_census, basis)
+        counts = layout.totals(census.every_row)
+        unseen = {
+            k: tuple(np.flatnonzero(counts[layout.cells(k)] == 0).tolist())
+            for k in layout.category_order
+            if not counts[layout.cells(k)].all()
+        }
+        coefficients = Coefficients(design, basis, selection.positions, constant, unseen)
+        return Problem(rows, census, selection, coefficients)
+
+    def with_ridge(self, ridge: float) -> Problem:
+        """A penalty determines every coefficient, so none is dropped."""
+        if self.coefficients.constant.any():  # centring would move penalised coefficients
+            design, link = self.coefficients.design, self.basis.link
+            return Problem.survey(design, self.rows, link, may_centre=False).with_ridge(ridge)
+        return replace(self, penalty=ridge * self.census.mass * (self.selection.raw != 0))
+
+    def without_aliased(self) -> Problem:
+        layout, sums = self.basis.layout, self.census.every_row
+        gram = self.selection.matrix(sums)
+        if gram.is_regular():
+            return self
+        constant = self.coefficients.constant
+        dropped = aliased(gram, self.selection, layout, layout.totals(sums), constant)
+        kept = np.sort(np.delete(self.selection.positions, dropped))
+        selection = Selection(self.coefficients.design, layout, kept)
+        coefficients = replace(self.coefficients, positions=selection.positions)
+        return replace(self, selection=selection, coefficients=coefficients)
+
+    def without_separated(self) -> Problem:
+        """For a problem that has no aliased coefficients, and likewise returns none."""
+        if self.census.positive == self.census.count:
+            return self
+        direction = separation.find_direction(self.rows, self.basis, self.census, self.selection)
+        if direction is None:
+            return self
+        rows = self.rows.map(separation.without_separated, self.basis, direction)
+        census = rows.reduce(take_census, self.basis)
+        if census.stored == self.census.stored:
+            return self
+        reduced = replace(self, rows=rows, census=census).without_aliased()
+        coefficients = self._after_separation(reduced, direction)
+        return replace(reduced, coefficients=coefficients).without_separated()
+
+    def _after_separation(self, reduced: Problem, direction: Floats) -> Coefficients:
+        """A column left without rows goes to infinity. Any other that is lost is the new base."""
+        before, layout = self.coefficients, self.basis.layout
+        design = before.design
+        squares = self.selection.spread(self.selection.matrix(reduced.census.every_row).diagonal())
+        totals = layout.totals(reduced.census.every_row)
+        n_dense, centres, stored = design.n_dense, self.basis.centres, reduced.census.stored
+        squares[1 : n_dense + 1] += centres * (2 * totals[1 : n_dense + 1] + stored * centres)
+        noise = np.zeros(layout.n_raw)
+        noise[1 : n_dense + 1] = 1e-12 * stored * centres**2
+        towards_zero = -math.inf if self.basis.link >= 0 else math.inf
+        fixed, emptied = dict(before.fixed), []
+        for position in np.setdiff1d(before.positions, reduced.coefficients.positions).tolist():
+            raw = design.raw_index[position]
+            fixed[position] = 0.0
+            if squares[raw] <= noise[raw]:
+                fixed[position] = towards_zero * (-1 if direction[raw] > 0 else 1)
+                emptied.append(design.names[position])
+        labels = [label for category in design.categories for label in category.labels]
+        first = layout.category_starts[0]
+        lost = (layout.totals(self.census.every_row)[first:] > 0) & (totals[first:] == 0)
+        moving = np.abs(direction[design.raw_index]) > 1e-6 * np.abs(direction).max()
+        combination = [design.names[k] for k in np.flatnonzero(moving)]
+        names = (
+            [labels[cell] for cell in np.flatnonzero(lost)]
+            or emptied
+            or [f"the rows picked out by {listing(combination)}"]
+        )
+        return replace(
+            reduced.coefficients,
+            fixed=fixed,
+            directions=(*before.directions, direction),
+            separated=(*before.separated, *names),
+        )
+
+    def cold_starts(self) -> Iterator[Floats]:
+        """Coefficients that give a constant mean, then ever larger ones in case it is invalid."""
+        census, link, raw = self.census, self.basis.link, self.selection.raw
+        if len(self.coefficients.constant):
+            one = np.zeros(self.basis.layout.n_raw)
+            one[self.coefficients.constant] = 1
+            one = one[raw]
+        else:
+            gram = self.selection.matrix(census.every_row)
+            gram = gram.plus_diagonal(1e-10 * gram.diagonal() + 1e-300)
+            fitted = gram.solve(self.selection.scores(census.every_row))
+            one = np.zeros(len(raw)) if fitted is None else fitted[:, 0]
+        mean, offset = census.y.total / census.mass, census.offset.total / census.mass
+        mean = mean if mean > 0 else max(census.y.high, -census.y.low) or 1.0
+        if link == 0:
+            yield one * (math.log(mean) - offset)
+            return
+        target = mean**link
+        level = max(target - offset, 0.5 * target - census.offset.low)
+        for attempt in range(8):
+            yield one * (level + (4**attempt - 1) * (target + abs(level)))
+
+
+def _constant_columns(design: Design, layout: Layout) -> Indices:
+    """The intercept, or else a category that has a coefficient for every cell."""
+    coded = np.zeros(layout.n_raw, bool)
+    coded[design.raw_index] = True
+    groups = [slice(0, 1), *map(layout.cells, range(len(design.categories)))]
+    whole = next((group for group in groups if coded[group].all()), slice(0, 0))
+    return np.arange(whole.start, whole.stop)
