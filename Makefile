@@ -46,6 +46,19 @@ bench-dask: $(VENV)/extra-dev
 sweep: $(VENV)/extra-dev
 	CYTWEEDIE_SWEEP_ROWS=10000000 $(BIN)/python -m pytest tests/distribution/test_sweep.py $(ARGS)
 
+# Needs gcc. Leaks are not reported, because Python leaves its own at exit.
+SANITIZERS = -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+sanitize: $(VENV)/extra-dev
+	CFLAGS='$(SANITIZERS)' LDFLAGS='$(SANITIZERS)' $(BIN)/python setup.py --quiet \
+		build --force --build-base build/sanitize --build-lib build/sanitize/lib
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(CURDIR)/build/sanitize/lib \
+		$(BIN)/python -m pytest tests --capture=sys $(ARGS)
+
+PYTHONS ?= python3.11 python3.13
+install-check:
+	.ci/check_install.sh $(PYTHONS)
+
 clean:
 	rm -rf build dist src/*.egg-info $(VENV)/extra-* .venv-bench/extra-*
 	find src -name '*.so' -delete

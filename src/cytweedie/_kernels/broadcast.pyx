@@ -74,7 +74,9 @@ cdef inline double row_cost(Operation operation, Method method, bint same_p) noe
     """Roughly, in nanoseconds; it only sizes tasks."""
     if operation == DEVIANCE:
         return 2
-    if operation > LOG_DENSITY_DERIVATIVES:
+    if operation == DRAW:
+        return 30
+    if operation > DRAW:
         return 2000 if operation == PPF or operation == ISF else 400
     if method == SERIES or not same_p:
         return 60
@@ -313,7 +315,7 @@ cdef class Call(Job):
             b.total_rows = n
         cdef bint unusual = self.is_weighted and weigh(&b, worker.operand, phi, counts)
         self.kernels.evaluate(&worker.scratch, &b, worker.result)
-        if unusual or self.kernels.any_nan(n, worker.result):
+        if unusual or self.kernels.may_hold_nan(n, worker.result):
             self.inspect(worker, row, n)
         if worker.fault != NO_FAULT:
             return

@@ -16,6 +16,7 @@ cpdef enum Operation:
     LOG_DENSITY
     DENSITY
     LOG_DENSITY_DERIVATIVES
+    DRAW
     SADDLEPOINT_ERROR
     LOG_ROUNDED
     CDF
@@ -40,7 +41,7 @@ cdef struct Block:
     Py_ssize_t total_rows  # of the whole call, which decides whether a table pays
     bint same_p
     bint same_phi
-    const double* y  # or a probability, for quantiles
+    const double* y  # or a probability, for quantiles and draws
     const double* mu
     const double* phi
     const double* p
@@ -103,7 +104,7 @@ cdef struct Kernels:
     void (*evaluate)(void** scratch, const Block* block, double* out) noexcept nogil
     void (*release)(void* scratch) noexcept nogil
     double (*weighted_sum)(int n, const double* values, const double* weights) noexcept nogil
-    bint (*any_nan)(int n, const double* values) noexcept nogil
+    bint (*may_hold_nan)(int n, const double* values) noexcept nogil
     double (*deviance)(double y, double mu, double p) noexcept nogil
     double (*log_density)(double y, double mu, double phi, double p) noexcept nogil
     bint (*add_sums)(

@@ -10,44 +10,13 @@ from numpy.typing import ArrayLike
 
 from cytweedie._kernels.broadcast import apply, has_lazy
 from cytweedie._kernels.interface import Operation
-from cytweedie.distribution.tails import isf, ppf
 from cytweedie.distribution.types import Floats, Result, Seed
 
-BLOCK = 1 << 16
-# numpy's Poisson and gamma samplers lose accuracy to cancellation at larger rates and shapes.
-LARGEST_SHAPE = 1e9
 
-
-def open_uniform(rng: np.random.Generator, size: Any) -> Floats:
-    """Uniform on (0, 1), without either end."""
-    return (rng.integers(1 << 52, size=size) + 0.5) / (1 << 52)
-
-
-def _by_inversion(rng: np.random.Generator, mu: Floats, phi: Floats, p: Floats) -> Floats:
-    uniform = open_uniform(rng, len(mu))
-    return ppf(uniform, mu, phi, p)
-
-
-def _draw(rng: np.random.Generator, mu: Floats, phi: Floats, p: Floats) -> Floats:
-    """A Poisson sum of gamma jumps or one of its limits; any other row inverts its cdf."""
-    with np.errstate(all="ignore"):
-        jump = phi * mu ** (p - 1)
-        shape = mu / jump
-        rate = shape / (2 - p)
-    direct = (p >= 1) & (p <= 2) & (shape > 1e-300) & (jump > 1e-300) & (jump < 1e300)
-    direct &= np.where(p == 2, shape, rate) < LARGEST_SHAPE * np.where(p > 1, p - 1, 1)
-    if not direct.all():
-        draws = np.empty(len(mu))
-        for rows, draw in ((direct, _draw), (~direct, _by_inversion)):
-            if rows.any():
-                draws[rows] = draw(rng, mu[rows], phi[rows], p[rows])
-        return draws
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if ((p > 1) & (p < 2)).all():
-            return rng.standard_gamma(rng.poisson(rate) * ((2 - p) / (p - 1))) * (jump * (p - 1))
-        counts = rng.poisson(np.where(p == 2, 0, rate))
-        shapes = np.select([p == 1, p == 2], [0, shape], counts * (2 - p) / (p - 1))
-    return jump * np.where(p == 1, counts, rng.standard_gamma(shapes) * (p - 1))
+def _open_uniform(rng: Seed, size: Any) -> Floats:
+    """Uniform on (0, 1): numpy's may be 0, which is moved to the middle of its step."""
+    uniform = np.random.default_rng(rng).random(size)
+    return np.maximum(uniform, 2.0**-54, out=uniform)
 
 
 def rvs(
@@ -82,22 +51,11 @@ def rvs(
         if size is not None:
             raise ValueError("with Dask parameters the result has their shape; leave size out")
         return lazy.apply_random(rvs, rng, (mu, phi, p))
-    isf(1.0, mu, phi, p)  # costs nothing to compute, and names any impossible parameter
-    generator = np.random.default_rng(rng)
-    parameters = [np.asarray(value, np.float64) for value in (mu, phi, p)]
-    draws = np.empty(np.broadcast(*parameters).shape if size is None else size)
-    flat = draws.reshape(-1)
-    blocks = np.nditer(
-        [np.broadcast_to(value, draws.shape) for value in parameters],
-        ["external_loop", "buffered", "zerosize_ok"],
-        order="C",
-        buffersize=BLOCK,
-    )
-    done = 0
-    for block in blocks:
-        flat[done : done + len(block[0])] = _draw(generator, *block)
-        done += len(block[0])
-    return draws[()]
+    shape = np.broadcast_shapes(*map(np.shape, (mu, phi, p)))
+    uniform = _open_uniform(rng, shape if size is None else size)
+    if size is not None and np.broadcast_shapes(shape, uniform.shape) != uniform.shape:
+        raise ValueError(f"parameters of shape {shape} do not broadcast to size {size}")
+    return apply(Operation.DRAW, "exact", None, uniform, mu, phi, p)
 
 
 def quantile_residuals(
@@ -119,5 +77,5 @@ def quantile_residuals(
 
         return lazy.apply_random(quantile_residuals, rng, (y, mu, phi, p))
     shape = np.broadcast_shapes(*map(np.shape, (y, mu, phi, p)))
-    uniform = open_uniform(np.random.default_rng(rng), shape)
+    uniform = _open_uniform(rng, shape)
     return apply(Operation.QUANTILE_RESIDUAL, "exact", None, y, mu, phi, p, uniform)

@@ -2,7 +2,8 @@
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport (
-    INFINITY, NAN, copysign, cos, erfc, exp, expm1, fabs, floor, log, log1p, rint, sin, sqrt,
+    INFINITY, NAN, copysign, cos, erfc, exp, expm1, fabs, floor, isnan, log, log1p, rint, sin,
+    sqrt,
 )
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
@@ -30,6 +31,7 @@ include "normal.pxi"
 include "tails.pxi"
 include "intervals.pxi"
 include "quantiles.pxi"
+include "sampling.pxi"
 include "evaluate.pxi"
 include "design.pxi"
 include "sums.pxi"
@@ -37,7 +39,7 @@ include "sums.pxi"
 prepare_chebyshev()
 
 cdef Kernels kernels = Kernels(
-    evaluate, release, weighted_sum, any_nan, unit_deviance, scalar_log_density, add_sums, predict,
-    scan,
+    evaluate, release, weighted_sum, may_hold_nan, unit_deviance, scalar_log_density, add_sums,
+    predict, scan,
 )
 capsule = PyCapsule_New(&kernels, "cytweedie.Kernels", NULL)

@@ -33,15 +33,6 @@ cdef struct Angle:
     double cot_excess  # u cot u - 1
 
 
-cdef inline double cosine_series(double square, int start) noexcept nogil:
-    """cos u - 1 from start = 1, or sin(u) / u - 1 from start = 2, for u up to pi / 2."""
-    cdef double result = 0
-    cdef int k
-    for k in range(10, -1, -1):
-        result = square * (-1. / ((start + 2 * k) * (start + 2 * k + 1))) * (1 + result)
-    return result
-
-
 cdef inline Angle measure(double u, double supplement) noexcept nogil:
     """Functions of 0 <= u < pi with relative accuracy at both ends."""
     cdef Angle result
@@ -69,17 +60,35 @@ cdef inline double sinc_derivative(double u, int order) noexcept nogil:
     return result * (u if start else 1.) * (1. if order % 4 == 0 or order % 4 == 3 else -1.)
 
 
+cdef struct Path:
+    Dual q
+    Dual by_q
+    Dual log_q
+    Dual a
+    double end  # of the range of u
+    double part_gap  # pi less |a| times that
+    double stretch
+
+
+cdef inline Path path_of(double p) noexcept nogil:
+    cdef Path path
+    path.q = dual(p - 1, 1, 0)
+    path.by_q = reciprocal(path.q)
+    path.log_q = logarithm(path.q)
+    path.a = dual((2 - p) * path.by_q.value, path.by_q.first, path.by_q.second)
+    path.end = PI / larger(path.a.value, 1)
+    path.part_gap = PI * (path.by_q.value if p > 2 else larger(1 - path.a.value, 0))
+    path.stretch = larger(p - 1, 1)
+    return path
+
+
 cdef inline void make_node(
-    Panel* panel, int k, double s, double p, bint with_derivatives
+    Panel* panel, int k, double s, Path path, bint with_derivatives
 ) noexcept nogil:
-    cdef Dual q = dual(p - 1, 1, 0)
-    cdef Dual by_q = reciprocal(q)
-    cdef Dual a = dual((2 - p) * by_q.value, by_q.first, by_q.second)
-    cdef double size = fabs(a.value)
-    cdef double end = PI / larger(size, 1)
+    cdef Dual q = path.q, by_q = path.by_q, log_q = path.log_q, a = path.a
+    cdef double size = fabs(a.value), end = path.end, stretch = path.stretch
 
     # u / (end - u) = stretch ((1 + exp(s))^(1 / stretch) - 1), held short of the end by `excess`.
-    cdef double stretch = larger(q.value, 1)
     cdef double softplus = larger(s, 0) + vlog1p(vexp(-fabs(s)))
     cdef double growth = smaller(softplus / stretch, FAR)
     cdef double excess = softplus / stretch - growth
@@ -89,8 +98,7 @@ cdef inline void make_node(
     cdef double log_speed = vlog(rest * rest / end) + growth + (s - softplus)
 
     cdef Angle whole = measure(u, (PI - end) + rest)
-    cdef double part_gap = by_q.value if p > 2 else larger(1 - size, 0)
-    cdef Angle part = measure(size * u, PI * part_gap + size * rest)
+    cdef Angle part = measure(size * u, path.part_gap + size * rest)
     cdef Dual part_angle = affine(u, a, 0)
     cdef double z = part_angle.value
     cdef double sinc_first = sinc_derivative(z, 1), sinc_second = sinc_derivative(z, 2)
@@ -117,7 +125,6 @@ cdef inline void make_node(
     level = plus(level, times(
         times(by_q, log_r), compose(relative_exp(tilt.value, 1, vexpm1(tilt.value)), tilt)
     ))
-    cdef Dual log_q = logarithm(q)
     cdef Dual log_level = minus(minus(logarithm(level), tilt), log_q)
     cdef Dual log_height = affine(1, minus(log_r, log_q), vlog(u * whole.sinc))
     # dW/du = Im zeta (1 + (d log r / du)^2) / q.
@@ -149,13 +156,14 @@ cdef const Panel* fetch_panel(
     if tag.p == p and tag.index == index and (tag.has_derivatives or not with_derivatives):
         return panel
     cdef Panel full
+    cdef Path path = path_of(p)
     if tag.p != p or tag.index != index:
         for k in range(PANEL):
-            make_node(panel, k, start + k * CONTOUR_STEP, p, False)
+            make_node(panel, k, start + k * CONTOUR_STEP, path, False)
     if with_derivatives:
         # The values stay those of the loop above, which the compiler may round differently.
         for k in range(PANEL):
-            make_node(&full, k, start + k * CONTOUR_STEP, p, True)
+            make_node(&full, k, start + k * CONTOUR_STEP, path, True)
         memcpy(panel.level_first, full.level_first, 4 * sizeof(full.level_first))
     tag.p = p
     tag.index = index

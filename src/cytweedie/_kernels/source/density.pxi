@@ -120,15 +120,16 @@ cdef void log_dispersions(
 
 
 cdef inline void kernel_loop(
-    const Block* b, int p_step, const double* log_mu, const double* scale, Output log_y, Output out
+    const Block* b, bint same_p, const double* log_mu, const double* scale, Output log_y, Output out
 ) noexcept nogil:
     cdef Py_ssize_t i
     cdef const double* y = b.y
     cdef const double* mu = b.mu
     cdef const double* p = b.p
     cdef double r
+    cdef Form f = form_of(p[0])
     for i in range(b.n):
-        out[i] = -scale[i] * ordinary_shape(y[i], mu[i], p[i * p_step], &r)
+        out[i] = -scale[i] * ordinary_shape(y[i], mu[i], f if same_p else form_of(p[i]), &r)
         log_y[i] = log_mu[i] + r
 
 
@@ -157,9 +158,9 @@ cdef void ordinary_log_densities(
     cdef const double* p = b.p
     cdef Py_ssize_t i
     if b.same_p:
-        kernel_loop(b, 0, log_mu, scale, log_y, out)
+        kernel_loop(b, True, log_mu, scale, log_y, out)
     else:
-        kernel_loop(b, 1, log_mu, scale, log_y, out)
+        kernel_loop(b, False, log_mu, scale, log_y, out)
         for i in range(b.n):
             out[i] = out[i] if p[i] > 1 else NAN
     log_dispersions(b, log_y, out, t)
@@ -246,7 +247,7 @@ cdef void log_density_block(Workspace* w, const Block* b, Output out) noexcept n
             sparse_log_densities(w, b, log_mu, scale, out)
         else:
             ordinary_log_densities(w, b, log_mu, scale, expected_rows(b, nonzero, b.n), out)
-    if any_nan(b.n, out):
+    if may_hold_nan(b.n, out):
         for i in range(b.n):
             if out[i] != out[i]:
                 out[i] = log_density(w, y[i], b.mu[i], b.phi[i], b.p[i], b.method)

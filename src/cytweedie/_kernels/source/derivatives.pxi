@@ -47,13 +47,13 @@ cdef inline void write_kernel_derivatives(
     out[D_MU_MU * BLOCK] = -scale * curvature
 
 
-cdef inline void add_normaliser(double* out, Jet normaliser, bint positive) noexcept nogil:
-    out[VALUE * BLOCK] += normaliser.value if positive else 0.
-    out[D_PHI * BLOCK] += normaliser.t if positive else 0.
-    out[D_P * BLOCK] += normaliser.p if positive else 0.
-    out[D_PHI_PHI * BLOCK] += normaliser.tt if positive else 0.
-    out[D_PHI_P * BLOCK] += normaliser.tp if positive else 0.
-    out[D_P_P * BLOCK] += normaliser.pp if positive else 0.
+cdef inline void add_normaliser(double* out, Jet normaliser, double share) noexcept nogil:
+    out[VALUE * BLOCK] += share * normaliser.value
+    out[D_PHI * BLOCK] += share * normaliser.t
+    out[D_P * BLOCK] += share * normaliser.p
+    out[D_PHI_PHI * BLOCK] += share * normaliser.tt
+    out[D_PHI_P * BLOCK] += share * normaliser.tp
+    out[D_P_P * BLOCK] += share * normaliser.pp
 
 
 cdef void row_derivatives(
@@ -88,55 +88,58 @@ cdef void row_derivatives(
     cdef Jet jet = correction_jet(w, t)
     cdef double[OUTPUTS] c
     memcpy(c, &jet, sizeof(Jet))
-    add_normaliser(out, normaliser_jet(c, t, log(y)), True)
+    add_normaliser(out, normaliser_jet(c, t, log(y)), 1)
 
 
 cdef inline void kernel_derivatives_loop(
-    const Block* b, int p_step, const double* log_mu, const double* scale, Output log_y, Output out
+    const Block* b, bint same_p, const double* log_mu, const double* scale, Output log_y, Output out
 ) noexcept nogil:
     cdef Py_ssize_t i
     cdef const double* y = b.y
     cdef const double* mu = b.mu
-    cdef const double* powers = b.p
-    cdef double p, ratio, delta, r
-    cdef bint ordinary
+    cdef const double* p = b.p
+    cdef double ratio, delta, r, value
     cdef Dual shape, at_zero
+    cdef Form f = form_of(p[0])
     for i in range(b.n):
-        p = powers[i * p_step]
+        f = f if same_p else form_of(p[i])
         ratio = y[i] / mu[i]
         delta = (y[i] - mu[i]) / mu[i]
         r = vlog(ratio)
         r += delta - (ratio - 1) if fabs(delta) < 0.5 else 0.
         log_y[i] = log_mu[i] + r
-        shape = positive_shape(ratio, delta, r, p)
-        at_zero = zero_shape(p)
-        shape.value = at_zero.value if y[i] == 0 else shape.value
+        shape = positive_shape(ratio, delta, r, f)
+        at_zero = zero_shape(f)
+        value = shape.value if is_ordinary_response(y[i], r, f.p) else NAN
+        value = at_zero.value if y[i] == 0 else value
+        shape.value = value if p[i] > 1 else NAN
         shape.first = at_zero.first if y[i] == 0 else shape.first
         shape.second = at_zero.second if y[i] == 0 else shape.second
-        ordinary = (p > 1) & (is_ordinary_response(y[i], r, p) | ((y[i] == 0) & (p < 2)))
         write_kernel_derivatives(
-            out + i, scale[i] if ordinary else NAN, shape, delta, mean_curvature(1, ratio, p),
-            log_mu[i],
+            out + i, scale[i], shape, delta, mean_curvature(1, ratio, f.p), log_mu[i]
         )
 
 
 cdef void derivatives_block(Workspace* w, const Block* b, Output out) noexcept nogil:
-    cdef double[BLOCK] log_mu, scale, log_y, t
+    cdef double[BLOCK] log_mu, scale, log_y, t, share
     cdef double[BLOCK * WIDEST] jets
-    cdef int64_t i, positive = 0
+    cdef Py_ssize_t i
     scale_loop(b.n, b.mu, b.phi, b.p, log_mu, scale)
     if b.same_p:
-        kernel_derivatives_loop(b, 0, log_mu, scale, log_y, out)
+        kernel_derivatives_loop(b, True, log_mu, scale, log_y, out)
     else:
-        kernel_derivatives_loop(b, 1, log_mu, scale, log_y, out)
+        kernel_derivatives_loop(b, False, log_mu, scale, log_y, out)
     log_dispersions(b, log_y, out, t)
     for i in range(b.n):
-        positive += t[i] == t[i]
-    if positive:
-        find_correction_jets(w, b.n, t, b.p, expected_rows(b, positive, b.n), jets)
-        for i in range(b.n):
-            add_normaliser(out + i, normaliser_jet(&jets[i * WIDEST], t[i], log_y[i]), t[i] == t[i])
-    if any_nan(b.n, out):
+        share[i] = 1. if t[i] == t[i] else 0.
+        log_y[i] = log_y[i] if t[i] == t[i] else 0.
+    cdef double rows = expected_rows(b, <int>weighted_sum(b.n, share, NULL), b.n)
+    find_correction_jets(w, b.n, t, b.p, rows, jets)
+    for i in range(b.n):
+        t[i] = t[i] if t[i] == t[i] else 0.
+    for i in range(b.n):
+        add_normaliser(out + i, normaliser_jet(&jets[i * WIDEST], t[i], log_y[i]), share[i])
+    if may_hold_nan(b.n, out):
         for i in range(b.n):
             if out[i] != out[i]:
                 row_derivatives(w, b.y[i], b.mu[i], b.phi[i], b.p[i], out + i)

@@ -14,56 +14,79 @@ cdef inline bint is_ordinary(double x) noexcept nogil:
     return (x > 1 / ORDINARY) & (x < ORDINARY)
 
 
-cdef inline double inner_exponent(double p) noexcept nogil:
-    """The e of E(e). A tiny number stands in for zero, where E tends to r."""
-    cdef double e = (1. if p < 1.5 else 2.) - p
-    return 1e-100 if e == 0 else e
+cdef struct Form:
+    # What G needs to know of p. Choices are made here, because a loop that holds a choice which
+    # never changes does not vectorise.
+    double p
+    double e  # of E(e); a tiny number stands in for zero, where E tends to r
+    double by_e
+    double by_divisor
+    double second  # 1 for the second form, 0 for the first
+    double series_scale
+    double at_zero  # G at y = 0, if there is a deviance there
 
 
-cdef inline double outer_divisor(double p) noexcept nogil:
-    return (2. if p < 1.5 else 1.) - p
+cdef inline Form form_of(double p) noexcept nogil:
+    cdef Form f
+    f.p = p
+    f.second = 1. if p < 1.5 else 0.
+    f.e = (2 - f.second) - p
+    f.e = 1e-100 if f.e == 0 else f.e
+    f.by_e = 1 / f.e
+    f.by_divisor = 1 / ((1 + f.second) - p)
+    f.series_scale = larger(fabs(p) * (1. / 3), 1)
+    f.at_zero = 1 / (2 - p)
+    f.at_zero = f.at_zero if p < 2 else NAN
+    return f
 
 
-cdef inline double inner_excess(double ratio, double r, double p) noexcept nogil:
-    return (ratio if p < 1.5 else 1.) * vexpm1(inner_exponent(p) * r)
+cdef inline double form_factor(double ratio, double one, Form f) noexcept nogil:
+    """What multiplies E."""
+    return f.second * ratio + (1 - f.second) * one
 
 
-cdef inline double closed_shape(double excess, double delta, double p) noexcept nogil:
-    return (excess * (1 / inner_exponent(p)) - delta) * (1 / outer_divisor(p))
+cdef inline double closed_shape(double excess, double delta, Form f) noexcept nogil:
+    """`excess` is that factor times expm1(e r)."""
+    return (excess * f.by_e - delta) * f.by_divisor
+
+
+cdef inline double binomial_pair(double k, double p, double delta, double rest) noexcept nogil:
+    """Terms k and k + 1 of a series whose ratio is -delta (p + k) / (k + 3), and the rest."""
+    cdef double first = (p + k) * (1 / (k + 3)), second = (p + k + 1) * (1 / (k + 4))
+    return (1 - first * delta) + ((first * second) * (delta * delta)) * rest
 
 
 cdef inline double deviance_shape(
-    double ratio, double delta, double excess, double p
+    double ratio, double delta, double excess, Form f
 ) noexcept nogil:
     """G. The closed form loses a factor 2 / delta, so its binomial series serves near y = mu."""
-    cdef double series = 1
-    cdef int k
-    for k in range(9, -1, -1):
-        series = 1 - ((p + k) * (1. / (k + 3))) * delta * series
-    series *= 0.5 * delta * delta
-    cdef double closed = closed_shape(excess, ratio - 1, p)
-    return series if fabs(delta) * larger(fabs(p) * (1. / 3), 1) < 1. / 32 else closed
+    cdef double p = f.p
+    cdef double series = 0.5 * delta * delta * binomial_pair(0, p, delta, binomial_pair(
+        2, p, delta, binomial_pair(4, p, delta, binomial_pair(6, p, delta, binomial_pair(
+            8, p, delta, 1
+        )))
+    ))
+    cdef double closed = closed_shape(excess, ratio - 1, f)
+    return series if fabs(delta) * f.series_scale < 1. / 32 else closed
 
 
 cdef inline Dual shape_derivatives(
-    double shape, double r, double one, double excess, double p
+    double shape, double r, double factor, double excess, Form f
 ) noexcept nogil:
-    """G and its derivatives in p; `one` is the factor that `excess` has beside its expm1."""
-    cdef Dual e = relative_exp(inner_exponent(p) * r, one, excess)
-    cdef double inverse = 1 / outer_divisor(p)
-    cdef double first = (shape - r * r * e.first) * inverse
-    return dual(shape, first, (r * r * r * e.second + 2 * first) * inverse)
+    """G and its derivatives in p."""
+    cdef Dual e = relative_exp(f.e * r, factor, excess)
+    cdef double first = (shape - r * r * e.first) * f.by_divisor
+    return dual(shape, first, (r * r * r * e.second + 2 * first) * f.by_divisor)
 
 
-cdef inline Dual positive_shape(double ratio, double delta, double r, double p) noexcept nogil:
-    cdef double excess = inner_excess(ratio, r, p)
-    cdef double shape = deviance_shape(ratio, delta, excess, p)
-    return shape_derivatives(shape, r, ratio if p < 1.5 else 1., excess, p)
+cdef inline Dual positive_shape(double ratio, double delta, double r, Form f) noexcept nogil:
+    cdef double factor = form_factor(ratio, 1, f)
+    cdef double excess = factor * vexpm1(f.e * r)
+    return shape_derivatives(deviance_shape(ratio, delta, excess, f), r, factor, excess, f)
 
 
-cdef inline Dual zero_shape(double p) noexcept nogil:
-    """G at y = 0."""
-    return reciprocal(dual(2 - p, -1, 0))
+cdef inline Dual zero_shape(Form f) noexcept nogil:
+    return dual(f.at_zero, f.at_zero * f.at_zero, 2 * f.at_zero * f.at_zero * f.at_zero)
 
 
 cdef inline Dual with_mean_power(Dual shape, double log_mu) noexcept nogil:
@@ -83,6 +106,7 @@ cdef struct Scaled:
 cdef Scaled scaled_shape(double y, double mu, double p) noexcept nogil:
     """For any y >= 0 and mu > 0."""
     cdef Scaled s
+    cdef Form f = form_of(p)
     cdef double c = 2 - p
     cdef double r = log_ratio(y, mu) if y > 0 else 0.
     s.log_factor = c * log(mu)
@@ -90,7 +114,7 @@ cdef Scaled scaled_shape(double y, double mu, double p) noexcept nogil:
     if fabs(r) * (fabs(c) + 1) < 2 * ORDINARY_EXPONENT:
         s.ratio = y / mu
         s.delta = (y - mu) / mu
-        s.shape = positive_shape(s.ratio, s.delta, r, p) if y > 0 else zero_shape(p)
+        s.shape = positive_shape(s.ratio, s.delta, r, f) if y > 0 else zero_shape(f)
         return s
     cdef double top = larger(larger(r, c * r), 0)
     cdef double power = 1
@@ -102,10 +126,9 @@ cdef Scaled scaled_shape(double y, double mu, double p) noexcept nogil:
     s.one = exp(-top)
     s.ratio = exp(r - top)
     s.delta = s.ratio - s.one
-    cdef double z = inner_exponent(p) * r
-    cdef double one = s.ratio if p < 1.5 else s.one
-    cdef double excess = one * expm1(z) if z < 1 else power - one
-    s.shape = shape_derivatives(closed_shape(excess, s.delta, p), r, one, excess, p)
+    cdef double factor = form_factor(s.ratio, s.one, f)
+    cdef double excess = factor * expm1(f.e * r) if f.e * r < 1 else power - factor
+    s.shape = shape_derivatives(closed_shape(excess, s.delta, f), r, factor, excess, f)
     return s
 
 
@@ -122,10 +145,12 @@ cdef double deviance_over(double y, double mu, double phi, double p, double fact
     """factor * d / (2 phi) for any possible arguments."""
     cdef double z
     if p == 0:
+        if fabs(y) == INFINITY:
+            return INFINITY
         z = (y - mu) / sqrt(phi) if fabs(y - mu) < INFINITY else y / sqrt(phi) - mu / sqrt(phi)
         return 0.5 * factor * z * z
-    if mu == 0:
-        return 0. if y == 0 else INFINITY
+    if mu == 0 or y == mu:
+        return 0. if y == mu else INFINITY
     cdef Scaled s = scaled_shape(larger(y, 0), mu, p)
     cdef double result = times_exp(factor * s.shape.value, s.log_factor - log(phi))
     if y < 0:
@@ -150,28 +175,27 @@ cdef inline bint is_ordinary_response(double y, double r, double p) noexcept nog
     return is_ordinary(y) & (fabs(r) * (fabs(2 - p) + 1) < ORDINARY_EXPONENT)
 
 
-cdef inline double ordinary_shape(double y, double mu, double p, double* r) noexcept nogil:
+cdef inline double ordinary_shape(double y, double mu, Form f, double* r) noexcept nogil:
     """G, or NaN likewise. Sets r."""
     cdef double inverse = 1 / mu
     cdef double ratio = y * inverse
     r[0] = vlog(ratio)
-    cdef double shape = deviance_shape(ratio, (y - mu) * inverse, inner_excess(ratio, r[0], p), p)
-    cdef double at_zero = 1 / (2 - p) if p < 2 else NAN
-    shape = shape if is_ordinary_response(y, r[0], p) else NAN
-    return at_zero if y == 0 else shape
+    cdef double shape = positive_shape(ratio, (y - mu) * inverse, r[0], f).value
+    shape = shape if is_ordinary_response(y, r[0], f.p) else NAN
+    return f.at_zero if y == 0 else shape
 
 
 cdef inline void deviance_loop(
-    int n, const double* y, const double* mu, const double* p, int p_step, Output out
+    int n, const double* y, const double* mu, const double* p, bint same_p, Output out
 ) noexcept nogil:
     cdef Py_ssize_t i
-    cdef double r, power, value
+    cdef double r, value
+    cdef Form f = form_of(p[0])
     for i in range(n):
-        out[i] = 2 * ordinary_mean_power(mu[i], vlog(mu[i]), p[i * p_step])
+        value = 2 * ordinary_mean_power(mu[i], vlog(mu[i]), p[i])
+        out[i] = value if (p[i] >= 1) | (p[i] < 0) else NAN
     for i in range(n):
-        power = p[i * p_step]
-        value = out[i] * ordinary_shape(y[i], mu[i], power, &r)
-        out[i] = value if (power >= 1) | (power < 0) else NAN
+        out[i] *= ordinary_shape(y[i], mu[i], f if same_p else form_of(p[i]), &r)
 
 
 cdef void deviance_block(const Block* b, Output out) noexcept nogil:
@@ -180,14 +204,14 @@ cdef void deviance_block(const Block* b, Output out) noexcept nogil:
     cdef const double* mu = b.mu
     cdef double gap
     if not b.same_p:
-        deviance_loop(b.n, y, mu, b.p, 1, out)
+        deviance_loop(b.n, y, mu, b.p, False, out)
     elif b.p[0] != 0:
-        deviance_loop(b.n, y, mu, b.p, 0, out)
+        deviance_loop(b.n, y, mu, b.p, True, out)
     else:
         for i in range(b.n):
             gap = y[i] - mu[i]
             out[i] = gap * gap if fabs(gap) < INFINITY else NAN
-    if any_nan(b.n, out):
+    if may_hold_nan(b.n, out):
         for i in range(b.n):
             if out[i] != out[i]:
                 out[i] = unit_deviance(y[i], mu[i], b.p[i])

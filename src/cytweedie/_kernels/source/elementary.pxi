@@ -131,6 +131,18 @@ cdef inline double vlog1p(double x) noexcept nogil:
     return vlog(rounded) + (x - (rounded - 1)) / rounded
 
 
+cdef inline double cosine_pair(double n, double square, double rest) noexcept nogil:
+    cdef double first = square * (1 / (n * (n + 1))), second = square * (1 / ((n + 2) * (n + 3)))
+    return first * (second * (1 + rest) - 1)
+
+
+cdef inline double cosine_series(double square, double start) noexcept nogil:
+    """cos u - 1 from start = 1, or sin(u) / u - 1 from start = 2, for |u| up to pi / 2."""
+    return cosine_pair(start, square, cosine_pair(start + 4, square, cosine_pair(
+        start + 8, square, cosine_pair(start + 12, square, cosine_pair(start + 16, square, 0))
+    )))
+
+
 cdef inline double vangle(double rise, double run) noexcept nogil:
     """atan2(rise, run) for a positive rise, from the nearest multiple of pi/8."""
     cdef double low = smaller(rise, fabs(run))

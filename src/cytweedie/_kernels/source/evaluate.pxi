@@ -33,6 +33,8 @@ cdef void evaluate(void** scratch, const Block* b, double* out) noexcept nogil:
             out[i] = vexp_unlimited(out[i])
     elif b.operation == LOG_DENSITY_DERIVATIVES:
         derivatives_block(w, b, out)
+    elif b.operation == DRAW:
+        draw_block(w, b, out)
     else:
         for i in range(b.n):
             out[i] = evaluate_row(w, b, i)

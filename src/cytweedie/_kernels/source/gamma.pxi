@@ -10,21 +10,23 @@ cdef const double SMALLEST_SHAPE = 1. / 3
 
 cdef inline bint uses_lower(double shape, double z) noexcept nogil:
     """The continued fraction is slow below 4, where the upper tail is large anyway."""
-    return (z < shape) | (z < 4)
+    return z < larger(shape, 4)
+
+
+cdef inline double lower_share(double shape, double z) noexcept nogil:
+    return 1. if uses_lower(shape, z) else 0.
 
 
 cdef void lower_ratios(int n, const double* shape, double z, Output ratio) noexcept nogil:
     """sum z^k / ((shape + 1) ... (shape + k)); NaN where that is slow."""
     cdef double[2 * KEPT_TERMS] term, scale
     cdef double numerator, denominator, power, factor, done = 0
-    cdef int64_t i, pending
-    cdef int k
+    cdef int i, k
     for i in range(n):
         scale[i] = 1 / (shape[i] + 1)
         ratio[i] = 1
-        term[i] = uses_lower(shape[i], z)
+        term[i] = lower_share(shape[i], z)
     while True:
-        pending = 0
         for i in range(n):
             numerator, denominator, power = ratio[i], 1, term[i]
             for k in range(1, STEPS + 1):
@@ -36,9 +38,8 @@ cdef void lower_ratios(int n, const double* shape, double z, Output ratio) noexc
             ratio[i] = numerator * denominator
             power *= denominator
             term[i] = power if power > 1e-17 else 0.
-            pending += power > 1e-17
         done += STEPS
-        if pending == 0 or done == MAX_ROUNDS * STEPS:
+        if weighted_sum(n, term, NULL) == 0 or done == MAX_ROUNDS * STEPS:
             break
     for i in range(n):
         ratio[i] = ratio[i] if term[i] == 0 else NAN
@@ -48,13 +49,11 @@ cdef void upper_ratios(int n, const double* shape, double z, Output ratio) noexc
     """shape / (z + 1 - shape + 1 (shape - 1) / (z + 3 - shape + ...)); NaN where that is slow."""
     cdef double[2 * KEPT_TERMS] earlier_top, earlier_bottom, change
     cdef double top, bottom, old_top, old_bottom, a, b, alpha, done = 0, scale = 1 / z
-    cdef int64_t i, pending
-    cdef int k
+    cdef int i, k
     for i in range(n):
         ratio[i] = earlier_bottom[i] = z / (z - smaller(shape[i], z) + 1)
         earlier_top[i] = 0
     while True:
-        pending = 0
         for i in range(n):
             alpha = shape[i] if shape[i] <= z else 1.
             top, bottom, old_top, old_bottom = ratio[i], 1, earlier_top[i], earlier_bottom[i]
@@ -69,12 +68,11 @@ cdef void upper_ratios(int n, const double* shape, double z, Output ratio) noexc
             earlier_bottom[i] = old_bottom * bottom
             change[i] = fabs(earlier_top[i] - ratio[i] * earlier_bottom[i])
             change[i] = change[i] if change[i] > 1e-15 * earlier_top[i] else 0.
-            pending += change[i] != 0
         done += STEPS
-        if pending == 0 or done == MAX_ROUNDS * STEPS:
+        if weighted_sum(n, change, NULL) == 0 or done == MAX_ROUNDS * STEPS:
             break
     for i in range(n):
-        ratio[i] = ratio[i] * (shape[i] * scale) if change[i] == 0 else NAN
+        ratio[i] *= (shape[i] * scale) * (1. if change[i] == 0 else NAN)
 
 
 cdef double contour_ratio(Workspace* w, double shape, double z) noexcept nogil:

@@ -1,38 +1,41 @@
 # Sums over short arrays. A compiler may not reorder additions, so the lanes are spelled out.
 
 
-cdef inline double add_lanes(const double* lanes) noexcept nogil:
+cdef inline Lanes product_at(const double* values, const double* weights, int i) noexcept nogil:
+    if weights == NULL:
+        return (<const Lanes*>(values + i))[0]
+    return (<const Lanes*>(values + i))[0] * (<const Lanes*>(weights + i))[0]
+
+
+cdef inline double inline_sum(int n, const double* values, const double* weights) noexcept nogil:
+    cdef double[LANES] lanes
+    cdef int k, i = 0
+    memset(lanes, 0, sizeof(lanes))
+    cdef Lanes total = (<Lanes*>lanes)[0]
+    while i + 4 * LANES <= n:
+        total += (product_at(values, weights, i) + product_at(values, weights, i + LANES)) + (
+            product_at(values, weights, i + 2 * LANES) + product_at(values, weights, i + 3 * LANES)
+        )
+        i += 4 * LANES
+    while i + LANES <= n:
+        total += product_at(values, weights, i)
+        i += LANES
+    (<Lanes*>lanes)[0] = total
     cdef double result = 0
-    cdef int k
-    for k in range(LANES):
-        result += lanes[k]
+    for k in range((LANES + 1) // 2):
+        result += lanes[k] + lanes[k + LANES // 2] if LANES > 1 else lanes[0]
+    for k in range(i, n):
+        result += values[k] if weights == NULL else values[k] * weights[k]
     return result
 
 
 cdef double weighted_sum(int n, const double* values, const double* weights) noexcept nogil:
     """Weights may be NULL."""
-    cdef double[LANES] lanes
-    cdef int i, whole = n - n % LANES
-    memset(lanes, 0, sizeof(lanes))
-    cdef Lanes total = (<Lanes*>lanes)[0]
-    if weights == NULL:
-        for i in range(whole // LANES):
-            total += (<const Lanes*>values)[i]
-    else:
-        for i in range(whole // LANES):
-            total += (<const Lanes*>values)[i] * (<const Lanes*>weights)[i]
-    (<Lanes*>lanes)[0] = total
-    cdef double result = add_lanes(lanes)
-    for i in range(whole, n):
-        result += values[i] if weights == NULL else values[i] * weights[i]
-    return result
+    return inline_sum(n, values, NULL) if weights == NULL else inline_sum(n, values, weights)
 
 
-cdef bint any_nan(int n, const double* values) noexcept nogil:
-    cdef int64_t i, count = 0
-    for i in range(n):
-        count += values[i] != values[i]
-    return count > 0
+cdef bint may_hold_nan(int n, const double* values) noexcept nogil:
+    return isnan(weighted_sum(n, values, NULL))
 
 
 cdef inline double largest(int n, const double* values) noexcept nogil:

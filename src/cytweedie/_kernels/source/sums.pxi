@@ -79,6 +79,7 @@ cdef void find_ratios(
     cdef double[3][BLOCK] shape
     cdef double[BLOCK] kept_log_mu, kept_scale, kept_delta, zero_scale
     cdef Dual row
+    cdef Form f = form_of(p)
     cdef double log_ratio, ratio
     cdef int i, kept = r.n_nonzero
     gather(kept, r.index, log_mu, kept_log_mu)
@@ -87,7 +88,7 @@ cdef void find_ratios(
         log_ratio = r.log_y[i] - kept_log_mu[i]
         ratio = vexp(log_ratio)
         kept_delta[i] = vexpm1(log_ratio)
-        row = positive_shape(ratio, kept_delta[i], log_ratio, p)
+        row = positive_shape(ratio, kept_delta[i], log_ratio, f)
         shape[0][i] = row.value if fabs(log_ratio) * (fabs(2 - p) + 1) < LARGEST_EXPONENT else NAN
         shape[1][i] = row.first
         shape[2][i] = row.second
@@ -97,10 +98,10 @@ cdef void find_ratios(
             kept_delta[i] = -2 - kept_delta[i]
     add_half_deviance(kept, kept_scale, kept_log_mu, shape, scalars)
     if kept < r.n:
-        row = zero_shape(p)
+        row = zero_shape(f)
         for i in range(r.n):
             delta[i] = -1
-            zero_scale[i] = scale[i] if r.y[i] == 0 else 0.
+            zero_scale[i] = scale[i] * (1. if r.y[i] == 0 else 0.)
             shape[0][i], shape[1][i], shape[2][i] = row.value, row.first, row.second
         add_half_deviance(r.n, zero_scale, log_mu, shape, scalars)
     for i in range(kept):

@@ -133,10 +133,10 @@ cdef inline const double* find_cell(Workspace* w, double t, double* z) noexcept 
 
 cdef bint table_pays(int n, const double* t, double p, double expected_rows) noexcept nogil:
     """Whether the call will have more rows like these than its cells would have nodes."""
-    if expected_rows > 2 * NODES * cell_count(p):
-        return True
     if expected_rows < 2 * NODES:
         return False
+    if expected_rows > 2 * NODES * cell_count(p):
+        return True
     cdef double low = INFINITY, high = -INFINITY
     cdef int i
     for i in range(n):

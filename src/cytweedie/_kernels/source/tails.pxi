@@ -13,14 +13,23 @@ cdef inline bint contour_serves(double p, double t) noexcept nogil:
     return 2 * half_turn * half_turn * vexp(-t) / (q * (2 - p)) > 45
 
 
-cdef double mixture_tail(Workspace* w, double t, double r, bint lower) noexcept nogil:
+cdef inline double log_jump_rate(double mu, double phi, double p) noexcept nogil:
+    """The log of the Poisson mean, mu^c / (phi c)."""
+    return -log_dispersion_at(mu, phi, p) - vlog(2 - p)
+
+
+cdef double mixture_tail(
+    Workspace* w, double t, double r, double log_rate, bint lower
+) noexcept nogil:
     """The log of one tail, at r = log(y / mu)."""
     cdef Window window
     window.log_m = -t - w.log_c
     window.m = vexp(window.log_m)
     window.stride = 1
-    cdef double log_rate = window.log_m - w.c * r, log_z = -t - w.log_q + w.q * r
-    cdef double rate = vexp(log_rate), z = vexp(log_z)
+    cdef double log_z = -t - w.log_q + w.q * r
+    cdef double rate = vexp(log_rate)
+    # The window below needs z to share m's rounding error, which near p = 1 may span a few terms.
+    cdef double z = window.m * w.a * vexp(w.q * r) if window.m > 1 else vexp(log_z)
 
     # Terms peak at m like the density's. But past `turn`, where a gamma's mean is y, its tail
     # tends to one and only the Poisson probability falls.
@@ -42,23 +51,23 @@ cdef double mixture_tail(Workspace* w, double t, double r, bint lower) noexcept 
     cdef const double* log_j = &w.terms.log_j[window.start]
     cdef const double* count_error = &w.terms.count_error[window.start]
     cdef const double* shape_error = &w.terms.shape_error[window.start]
-    cdef double j, a = w.a, log_a = w.log_c - w.log_q
+    cdef double j, side = lower, a = w.a, log_a = w.log_c - w.log_q
     cdef int k, count = window.count // WIDEST * WIDEST
     for k in range(count):
         j = window.first + k
         shape[k] = j * a
         log_count[k] = log_poisson(j, log_j[k], count_error[k], rate, log_rate)
         log_gamma[k] = log_poisson(shape[k], log_j[k] + log_a, shape_error[k], z, log_z)
-        exponent[k] = log_count[k] + (log_gamma[k] if uses_lower(shape[k], z) == lower else 0.)
+        exponent[k] = log_count[k] + (log_gamma[k] if lower_share(shape[k], z) == side else 0.)
     gamma_ratios(count, shape, z, ratio)
-    if any_nan(count, ratio):
+    if may_hold_nan(count, ratio):
         for k in range(count):
             if ratio[k] != ratio[k]:
                 ratio[k] = contour_ratio(w, shape[k], z)
     cdef double top = largest(count, exponent), complement
     for k in range(count):
         complement = 1 - relative_to_top(log_gamma[k]) * ratio[k]
-        ratio[k] = ratio[k] if uses_lower(shape[k], z) == lower else complement
+        ratio[k] = ratio[k] if lower_share(shape[k], z) == side else complement
         exponent[k] = relative_to_top(exponent[k] - top)
     cdef double result = top + log(weighted_sum(count, exponent, ratio))
 
@@ -91,10 +100,10 @@ cdef Tails poisson_tails(Workspace* w, double count, double mu, double phi) noex
 
 
 cdef Tails zero_tails(double mu, double phi, double p) noexcept nogil:
-    cdef double log_rate = (2 - p) * log(mu) - log(phi) - log(2 - p)
+    cdef double log_rate = log_jump_rate(mu, phi, p)
     if log_rate < -40:  # the rate is P(Y > 0) to rounding, and may underflow
         return tails_from(log_rate, False)
-    return tails_from(-deviance_over(0, mu, phi, p, 1), True)
+    return tails_from(-vexp(log_rate) if log_rate < LARGEST_EXPONENT else -exp(log_rate), True)
 
 
 cdef Tails tails(Workspace* w, double y, double mu, double phi, double p) noexcept nogil:
@@ -128,12 +137,12 @@ cdef Tails tails(Workspace* w, double y, double mu, double phi, double p) noexce
         if by_contour:
             log_tail = log_mean_angle(w, p, LEFT_ANGLE, t, w.q * r) - deviance
         else:
-            log_tail = mixture_tail(w, t, r, True)
+            log_tail = mixture_tail(w, t, r, log_jump_rate(mu, phi, p), True)
         # Otherwise the distribution is so skewed that the upper tail is the small one here too.
         if log_tail < -0.1:
             return tails_from(log_tail, True)
     if not by_contour:
-        return tails_from(mixture_tail(w, t, r, False), False)
+        return tails_from(mixture_tail(w, t, r, log_jump_rate(mu, phi, p), False), False)
     log_tail = log_mean_angle(w, p, RIGHT_ANGLE, t, w.q * r) - deviance
     if r < 0:  # the two angles add up to pi
         log_tail = log_add(log_tail, log_shortfall(y, mu, phi, p))
