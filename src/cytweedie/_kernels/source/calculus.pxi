@@ -77,11 +77,15 @@ cdef inline Dual relative_exp(double z, double one, double excess) noexcept nogi
     cdef double first = (top - value) * inverse
     cdef double second = (top - 2 * first) * inverse
     # Near zero that recurrence cancels, so run it downwards from sum z^k / (k! (k + 3)).
-    cdef double near_second = one * (1. / 3 + z * (1. / 4 + z * (1. / 10 + z * (1. / 36 + z * (
-        1. / 168 + z * (1. / 960 + z * (1. / 6480 + z * (1. / 50400 + z * (1. / 443520 + z * (
-            1. / 4354560 + z * (1. / 47174400)
-        ))))
-    ))))))
+    cdef double z2 = z * z
+    cdef double z4 = z2 * z2
+    cdef double near_second = one * (
+        (1. / 3 + z * (1. / 4) + z2 * (1. / 10 + z * (1. / 36)))
+        + z4 * (
+            (1. / 168 + z * (1. / 960) + z2 * (1. / 6480 + z * (1. / 50400)))
+            + z4 * (1. / 443520 + z * (1. / 4354560) + z2 * (1. / 47174400))
+        )
+    )
     cdef double near_first = 0.5 * (top - z * near_second)
     cdef double near_value = top - z * near_first
     cdef bint near = fabs(z) < 0.25

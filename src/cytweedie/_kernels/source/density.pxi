@@ -1,4 +1,4 @@
-# log f = -d / (2 phi) + N, where the normaliser N = C - t / 2 - log y - log(2 pi) / 2 is free of mu.
+# log f = -d / (2 phi) + N. The normaliser N = C - t / 2 - log y - log(2 pi) / 2 is free of mu.
 
 # Below this power C is steep in t, so t is formed without the rounding error of log y.
 cdef const double STEEP_POWER = 1.125

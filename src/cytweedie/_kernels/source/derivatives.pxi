@@ -105,8 +105,7 @@ cdef inline void kernel_derivatives_loop(
         f = f if same_p else form_of(p[i])
         ratio = y[i] / mu[i]
         delta = (y[i] - mu[i]) / mu[i]
-        r = vlog(ratio)
-        r += delta - (ratio - 1) if fabs(delta) < 0.5 else 0.
+        r = vlog_near_one(ratio, delta)
         log_y[i] = log_mu[i] + r
         shape = positive_shape(ratio, delta, r, f)
         at_zero = zero_shape(f)

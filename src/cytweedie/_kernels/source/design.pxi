@@ -85,6 +85,7 @@ cdef void linear_predictor(const DesignBlock* x, const double* beta, Output eta)
     cdef const Rows* rows = x.rows
     cdef const double* values
     cdef const int32_t* codes
+    cdef const int64_t* starts
     cdef Py_ssize_t i, entry, n = x.n
     cdef int k
     for i in range(n):
@@ -104,8 +105,9 @@ cdef void linear_predictor(const DesignBlock* x, const double* beta, Output eta)
             eta[i] += values[codes[i]]
     if rows.sparse_starts != NULL:
         values = beta + rows.n_dense + 1
+        starts = rows.sparse_starts + x.start
         for i in range(n):
-            for entry in range(rows.sparse_starts[x.start + i], rows.sparse_starts[x.start + i + 1]):
+            for entry in range(starts[i], starts[i + 1]):
                 eta[i] += values[rows.sparse_columns[entry]] * rows.sparse_values[entry]
 
 

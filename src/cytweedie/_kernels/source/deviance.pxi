@@ -56,9 +56,7 @@ cdef inline double binomial_pair(double k, double p, double delta, double rest) 
     return (1 - first * delta) + ((first * second) * (delta * delta)) * rest
 
 
-cdef inline double deviance_shape(
-    double ratio, double delta, double excess, Form f
-) noexcept nogil:
+cdef inline double deviance_shape(double delta, double excess, Form f) noexcept nogil:
     """G. The closed form loses a factor 2 / delta, so its binomial series serves near y = mu."""
     cdef double p = f.p
     cdef double series = 0.5 * delta * delta * binomial_pair(0, p, delta, binomial_pair(
@@ -66,7 +64,7 @@ cdef inline double deviance_shape(
             8, p, delta, 1
         )))
     ))
-    cdef double closed = closed_shape(excess, ratio - 1, f)
+    cdef double closed = closed_shape(excess, delta, f)
     return series if fabs(delta) * f.series_scale < 1. / 32 else closed
 
 
@@ -82,7 +80,7 @@ cdef inline Dual shape_derivatives(
 cdef inline Dual positive_shape(double ratio, double delta, double r, Form f) noexcept nogil:
     cdef double factor = form_factor(ratio, 1, f)
     cdef double excess = factor * vexpm1(f.e * r)
-    return shape_derivatives(deviance_shape(ratio, delta, excess, f), r, factor, excess, f)
+    return shape_derivatives(deviance_shape(delta, excess, f), r, factor, excess, f)
 
 
 cdef inline Dual zero_shape(Form f) noexcept nogil:
@@ -178,9 +176,9 @@ cdef inline bint is_ordinary_response(double y, double r, double p) noexcept nog
 cdef inline double ordinary_shape(double y, double mu, Form f, double* r) noexcept nogil:
     """G, or NaN likewise. Sets r."""
     cdef double inverse = 1 / mu
-    cdef double ratio = y * inverse
-    r[0] = vlog(ratio)
-    cdef double shape = positive_shape(ratio, (y - mu) * inverse, r[0], f).value
+    cdef double ratio = y * inverse, delta = (y - mu) * inverse
+    r[0] = vlog_near_one(ratio, delta)
+    cdef double shape = positive_shape(ratio, delta, r[0], f).value
     shape = shape if is_ordinary_response(y, r[0], f.p) else NAN
     return f.at_zero if y == 0 else shape
 

@@ -131,6 +131,11 @@ cdef inline double vlog1p(double x) noexcept nogil:
     return vlog(rounded) + (x - (rounded - 1)) / rounded
 
 
+cdef inline double vlog_near_one(double x, double excess) noexcept nogil:
+    """log(x), with relative accuracy near 1 from an unrounded excess = x - 1."""
+    return vlog(x) + (excess - (x - 1) if fabs(excess) < 0.25 else 0.)
+
+
 cdef inline double cosine_pair(double n, double square, double rest) noexcept nogil:
     cdef double first = square * (1 / (n * (n + 1))), second = square * (1 / ((n + 2) * (n + 3)))
     return first * (second * (1 + rest) - 1)

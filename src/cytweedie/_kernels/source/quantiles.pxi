@@ -42,6 +42,9 @@ cdef double solve_tail(
     """
     cdef double low = 0, high = INFINITY, reach = 2, step = INFINITY, older = INFINITY
     cdef double log_tail, miss, newton, trial
+    # A last step must be short beside the distribution's width, or a spike's.
+    cdef double spread = vexp(0.5 * smaller(log_dispersion_at(mu, phi, p), 0))
+    cdef double last_step = 1e-5 * spread * sqrt(smaller(p - 1, 1))
     cdef Tails at
     while True:
         at = tails(w, y, mu, phi, p)
@@ -58,7 +61,7 @@ cdef double solve_tail(
         newton = miss * log_tail * exp(log_tail - log_density(w, y, mu, phi, p, EXACT) - log(y))
         newton = newton if upper else -newton
         trial = y + y * expm1(newton) if fabs(newton) < 0.5 else y * exp(newton)
-        if fabs(miss) < 1e-7 and fabs(newton) < 1e-6 and low <= trial <= high:
+        if fabs(miss) < 1e-7 and fabs(newton) < last_step and low <= trial <= high:
             return trial
         if not (low < trial < high and fabs(newton) < 0.5 * older):
             if low == 0 or high == INFINITY:

@@ -113,7 +113,8 @@ cdef void mean_terms(
     double* scalars,
 ) noexcept nogil:
     cdef double[BLOCK] log_mu, slope, scale, delta
-    cdef double p = request.p, exponent, value, observed = request.kind == OBSERVED
+    cdef double p = request.p, exponent, value
+    cdef double bend = p - 1 + link if request.kind == OBSERVED else 0.
     cdef int i, n = r.n
     if link == 0:
         for i in range(n):
@@ -132,7 +133,7 @@ cdef void mean_terms(
     for i in range(n):
         terms.score[i] = scale[i] * delta[i] * slope[i]
         terms.score_slope[i] = -log_mu[i] * terms.score[i]
-        terms.weight[i] = scale[i] * slope[i] * slope[i] * (1 + observed * (p - 1 + link) * delta[i])
+        terms.weight[i] = scale[i] * slope[i] * slope[i] * (1 + bend * delta[i])
         scale[i] *= delta[i]
     scalars[3] += weighted_sum(n, scale, delta)
 
