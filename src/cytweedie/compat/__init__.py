@@ -1,0 +1,1 @@
+"""Other libraries' interfaces. Each module imports its library only when it is imported itself."""
