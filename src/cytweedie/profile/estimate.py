@@ -20,6 +20,7 @@ from cytweedie.profile.search import Likelihood, Region, Search
 from cytweedie.regression.model import check_method
 from cytweedie.regression.optimise import Point
 from cytweedie.regression.problem import Problem
+from cytweedie.regression.restarts import rival_maxima
 
 EXPECTED_PASSES = 16
 
@@ -52,6 +53,7 @@ class Estimate:
     search: Search
     measure: Measure
     artefact: float = 0.0  # the recording step that the maximum is locked onto
+    several_maxima: bool = False  # of the coefficients
 
 
 def likelihood_of(problem: Problem, measure: Measure) -> Likelihood:
@@ -72,9 +74,15 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     step = 0.0 if options.resolution == "auto" else float(options.resolution)
     measure = Measure(options.method, step)
     search = run_search(likelihood_of(problem, measure), region)
-    rounding = (
-        None if step or options.method == "saddlepoint" else locked_onto(problem, search.best)
-    )
+    if step:
+        return Estimate(problem, search, measure)
+    if rivals := rival_maxima(problem, search.converged, options.method):
+        likelihood = DensityLikelihood(problem, options.method, [search.best, *rivals])
+        first, search = search.best.loglik, run_search(likelihood, region)
+        highest = max(rival.loglik for rival in rivals)
+        matter = highest > first - 2 * DROP_95 or search.best.loglik > first + 1e-3
+        return Estimate(problem, search, measure, several_maxima=matter)
+    rounding = None if options.method == "saddlepoint" else locked_onto(problem, search.best)
     if rounding is None:
         return Estimate(problem, search, measure)
     if options.resolution != "auto":
@@ -117,7 +125,7 @@ def report(found: Estimate, options: Options, **overrides: Any) -> Profile:
         se = (-point.curvature) ** -0.5
         robust_se = likelihoods.robust_se(problem, found.measure, point)
     is_saddlepoint = options.method == "saddlepoint"
-    fields = {
+    fields: dict[str, Any] = {
         "p": point.p,
         "phi": math.exp(point.log_phi),
         "se": se,
@@ -130,6 +138,7 @@ def report(found: Estimate, options: Options, **overrides: Any) -> Profile:
         "resolution": found.measure.step,
         "rounded_totals": found.measure.of_totals,
         "artefact": found.artefact,
+        "several_maxima": found.several_maxima,
         "saddlepoint": _against_exact(problem, point, options) if is_saddlepoint else None,
         "n_rows": problem.census.count,
         "n_left_out": problem.census.left_out,

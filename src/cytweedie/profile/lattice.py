@@ -18,10 +18,11 @@ from cytweedie.regression.problem import Problem
 SPIKY_POWER = 1.25  # above it the density has no separate spikes
 SLACK = 1e-6  # relative; it covers float32, and rates written with seven digits
 FINEST = 1e-4  # of the smallest value; a finer step is no step
+MOST_STEPS = 1000  # in the typical positive value
 
 
 def common_step(values: Floats) -> float:
-    """The greatest common divisor of positive numbers, by Euclid; 0 if there is none to speak of."""
+    """The greatest common divisor of positive numbers, by Euclid; 0 if it is negligible."""
     if not len(values):
         return math.inf
     step = smallest = float(values.min())
@@ -39,9 +40,8 @@ def _steps(chunk: Chunk) -> tuple[float, float]:
     """Of the responses, and of their products with the weights."""
     positive = chunk.y > 0
     y = chunk.y[positive]
-    return common_step(y), 0.0 if chunk.weights is None else common_step(
-        y * chunk.weights[positive]
-    )
+    of_totals = 0.0 if chunk.weights is None else common_step(y * chunk.weights[positive])
+    return common_step(y), of_totals
 
 
 def _combine(first: tuple[float, ...], second: tuple[float, ...]) -> tuple[float, ...]:
@@ -51,7 +51,7 @@ def _combine(first: tuple[float, ...], second: tuple[float, ...]) -> tuple[float
 
 def locked_onto(problem: Problem, point: Point) -> Measure | None:
     """The rounding that explains this maximum, if any does."""
-    if point.p >= SPIKY_POWER:
+    if point.p >= SPIKY_POWER or problem.census.positive < 2:  # one value is its own step
         return None
     census, q, phi = problem.census, point.p - 1, math.exp(point.log_phi)
     weight = math.exp(census.log_weight.total / census.positive)
@@ -62,6 +62,8 @@ def locked_onto(problem: Problem, point: Point) -> Measure | None:
         one_step, smallest = (
             y ** (1 - q) * weight / (phi * (1 - q)) for y in (in_y, math.exp(census.log_y.low))
         )
-        if one_step > 0.5 and smallest * q < 0.5:
+        # Any value that is a great many steps long passes for a multiple, within SLACK.
+        is_coarse = MOST_STEPS * in_y > math.exp(census.log_y.total / census.positive)
+        if is_coarse and one_step > 0.5 and smallest * q < 0.5:
             return Measure("exact", float(f"{step:.7g}"), bool(of_totals))
     return None

@@ -42,14 +42,25 @@ def fit_means(
 
 
 class DensityLikelihood:
-    def __init__(self, problem: Problem, method: str) -> None:
+    """`rivals` are local maxima of the coefficients, each of which is followed above p = 2."""
+
+    def __init__(self, problem: Problem, method: str, rivals: Sequence[Point] = ()) -> None:
         self.problem = problem
         self.method = method
+        self.rivals = rivals
 
     def evaluate(
         self, powers: Sequence[float], known: Sequence[Point], tolerance: float
     ) -> list[Point]:
-        return fit_means(self.problem, powers, known, self.method, tolerance)
+        points = fit_means(self.problem, powers, known, self.method, tolerance)
+        if not self.rivals:
+            return points
+        starts = [Start(p, rival.beta) for p in powers if p > 2 for rival in self.rivals]
+        others = [
+            x for x in optimise(self.problem, starts, self.method, tolerance) if not x.failure
+        ]
+        best = {x.p: x for x in sorted(others, key=lambda x: x.loglik)}
+        return [best[x.p] if x.p in best and not x.loglik > best[x.p].loglik else x for x in points]
 
 
 @dataclass(frozen=True)
@@ -85,7 +96,7 @@ def moved(problem: Problem, point: Point, step: float) -> tuple[Floats, float, f
 
 
 def robust_se(problem: Problem, measure: Measure, point: Point) -> float:
-    """The sandwich. A row's score for p, net of the other parameters, is its slope on the tangent."""
+    """The sandwich. A row's score for p, net of the rest, is its slope along the tangent."""
     step = 1e-4 * min(point.p - 1, abs(2 - point.p) if problem.census.y.low == 0 else 1)
     ends = [moved(problem, point, -step), moved(problem, point, step)]
     squares = problem.rows.reduce(_squared_changes, problem.basis, measure, ends)

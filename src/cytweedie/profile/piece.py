@@ -1,4 +1,4 @@
-"""The profile between two evaluated powers: the quintic with their values, slopes and curvatures."""
+"""The profile between two fitted powers: the quintic with their values, slopes and curvatures."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from cytweedie.regression.optimise import Point
 
 SAMPLES = [k / 8 for k in range(9)]
+JUMP = 1e-4  # in log-likelihood; less may be the fits' own error
 
 
 class Scale:
@@ -65,6 +66,14 @@ class Piece:
     def slope(self, x: float) -> float:
         c1, c2, c3, c4, c5 = self.terms
         return c1 + x * (2 * c2 + x * (3 * c3 + x * (4 * c4 + x * 5 * c5)))
+
+    def jump(self) -> float:
+        """The rise from left to right beyond what any slope between the ends' own would give."""
+        left, right = self.left, self.right
+        rise, run = right.loglik - left.loglik, right.p - left.p
+        least, most = sorted((left.slope * run, right.slope * run))
+        excess = rise - min(max(rise, least), most)
+        return excess if abs(excess) > JUMP else 0.0
 
     def _find_peak(self) -> float | None:
         """The position of the highest maximum inside."""

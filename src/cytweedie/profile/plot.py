@@ -25,7 +25,8 @@ def draw(profile: Profile, ax: Any, level: float, whole: bool, style: dict[str, 
     shown = search.above(-np.inf if whole else top - DEPTH * drop)
     left, right = shown[0][0], shown[-1][1]
 
-    p, loglik = [], []
+    p: list[float] = []
+    loglik: list[float] = []
     for piece in search.pieces():
         ends = np.clip([left, right], piece.left.p, piece.right.p)
         close = [(search.scale.z(end) - piece.start) / piece.width for end in ends]
@@ -37,13 +38,15 @@ def draw(profile: Profile, ax: Any, level: float, whole: bool, style: dict[str, 
         loglik += [piece.loglik(x) - top for x in positions]
 
     name = "rounded" if profile.resolution else profile.method
-    (line,) = ax.plot(p, loglik, **{"label": f"{name}: p = {profile.p:.4f}"} | style)
+    label = f"{name}: p = {profile.p:.4f}" + (", on the bound" if profile.at_boundary else "")
+    (line,) = ax.plot(p, loglik, **{"label": label} | style)
     colour = line.get_color()
     ax.plot(profile.curve.p, profile.curve.loglik - top, "o", color=colour, markersize=4)
     ax.axvline(profile.p, color=colour, linewidth=1, linestyle=":")
     if interval is not None:
         ax.axhline(-drop, color="0.4", linewidth=1, linestyle="--")
         label = f"{100 * level:g}% interval: {interval.low:.4f} to {interval.high:.4f}"
+        label += ", cut off" if interval.low_cut_off or interval.high_cut_off else ""
         ax.axvspan(interval.low, interval.high, color=colour, alpha=0.12, linewidth=0, label=label)
         for low, high in interval.other_pieces:
             ax.axvspan(low, high, color=colour, alpha=0.12, linewidth=0)

@@ -39,6 +39,8 @@ def _with_log_means(chunk: Chunk) -> Chunk:
 
 def _held_fixed(y: Any, mu: Any, weights: Any, frequencies: Any) -> Problem:
     """A model with no coefficients."""
+    if mu is None:
+        raise TypeError("mu must be fitted means, or a function that returns them, not None")
     try:
         design, rows = read_arrays(
             None, y, weights=weights, frequencies=frequencies, offset=mu, intercept=False
@@ -87,10 +89,8 @@ def profile_power(
     options = Options(method, bounds, grid, resolution)
     with Progress(progress, "profiling p", EXPECTED_PASSES):
         if callable(mu):
-            given = [*np.ravel(() if grid is None else grid), *(() if bounds is None else bounds)]
-            first = float(np.clip(1.5, min(given, default=1.5), max(given, default=1.5)))
             found, refits, final = profile_refitted(
-                lambda p: _held_fixed(y, mu(p), weights, frequencies), first, options
+                lambda p: _held_fixed(y, mu(p), weights, frequencies), options
             )
             profile = report(
                 found,

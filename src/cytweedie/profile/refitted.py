@@ -15,7 +15,7 @@ import numpy as np
 
 from cytweedie.errors import ConvergenceError
 from cytweedie.profile.estimate import Estimate, Options, estimate, likelihood_of, run_search
-from cytweedie.profile.search import Likelihood
+from cytweedie.profile.search import Likelihood, Region
 from cytweedie.regression.optimise import TIGHT, Point
 from cytweedie.regression.problem import Problem
 
@@ -52,9 +52,13 @@ class Adjusted:
 
 
 def profile_refitted(
-    refit: Callable[[float], Problem], first: float, options: Options
+    refit: Callable[[float], Problem], options: Options
 ) -> tuple[Estimate, list[Point], Point]:
     """The smoothed profile, the profile at each refit, and the last of those, at the maximum."""
+    widest = Region.of(options.bounds, options.grid, has_zeros=False)
+    first = min(max(1.5, widest.low), widest.high)
+    if options.grid is not None:
+        first = min(widest.grid, key=lambda p: abs(p - 1.5))
     problem = refit(first)
     found = estimate(problem, options)
     region, measure = found.search.region, found.measure
@@ -72,10 +76,11 @@ def profile_refitted(
         return refits[p]
 
     refits[first] = evaluate(first, found.search.likelihood)
-    for p in () if options.grid is None else region.grid:
-        at_refit(p)
     best = found.search.maximum()
-    centre = best.p if options.grid is None else max(refits.values(), key=lambda x: x.loglik).p
+    if options.grid is not None:
+        leader = max(map(at_refit, region.grid), key=lambda point: point.loglik)
+        best = leader if leader.loglik > best.loglik else best
+    centre = best.p
     for _ in range(MAX_CENTRES):
         se = (-best.curvature) ** -0.5 if best.curvature < 0 else 0.0
         step = min(max(2.5 * se, SPACING), (region.high - region.low) / 4)

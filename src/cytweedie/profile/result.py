@@ -91,6 +91,8 @@ class Profile:
         Every power evaluated in finding the maximum and its 95% interval.
     at_boundary, cut_off, flat, many_peaked : bool
         Reasons for doubt. `warnings` has them all in words.
+    several_maxima : bool
+        Whether the coefficients were found to have more than one local maximum above p = 2.
     resolution : float
         The recording step, if the likelihood is that of rounded values; otherwise 0.
     artefact : float
@@ -115,6 +117,7 @@ class Profile:
     resolution: float
     rounded_totals: bool  # whether `resolution` is the step of y times its weight
     artefact: float
+    several_maxima: bool
     saddlepoint: Saddlepoint | None
     n_rows: float
     n_left_out: int
@@ -175,7 +178,8 @@ class Profile:
     def flat(self) -> bool:
         anchors = ANCHORS if self._search.region.has_zeros else ANCHORS_WITHOUT_ZEROS
         low, high = self._interval_95
-        return high - low > FLAT_SHARE * (anchors[-1] - anchors[0])
+        is_level = not self.at_boundary and not self._search.maximum().curvature < 0
+        return is_level or high - low > FLAT_SHARE * (anchors[-1] - anchors[0])
 
     @cached_property
     def peaks(self) -> tuple[float, ...]:

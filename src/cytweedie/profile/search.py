@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from cytweedie.errors import ConvergenceError
-from cytweedie.profile.piece import Piece, Scale
+from cytweedie.profile.piece import JUMP, Piece, Scale
 from cytweedie.regression.optimise import TIGHT, Point
 
 # Each fit gives a value, a slope and a curvature, so few are needed to draw the whole curve.
@@ -22,6 +22,7 @@ LOOSE = 1e-4  # the tolerance of the scan's fits
 PRECISION = 2e-8  # of the maximiser
 WELL_BELOW = 25.0  # log-likelihood units under the best, past which a peak or a tail is ignored
 MAX_ROUNDS = 60
+SMOOTH_ROUNDS = 4  # enough for a smooth profile, which so pays nothing for mending
 
 
 class Likelihood(Protocol):
@@ -74,14 +75,18 @@ class Search:
         self.converged: list[Point] = []
         self._loose: set[float] = set()
         self._pieces: dict[tuple[float, float], Piece] = {}
+        self._tried: set[Piece] = set()  # for mending
 
     def add(self, powers: Sequence[float], tolerance: float = TIGHT) -> list[Point]:
         new = self.likelihood.evaluate(powers, self.converged, tolerance)
         self._loose = (self._loose - set(powers)) | set(powers if tolerance > TIGHT else ())
+        self._record(new)
+        return new
+
+    def _record(self, new: list[Point]) -> None:
         merged = {point.p: point for point in self.points + new}
         self.points = [merged[p] for p in sorted(merged)]
         self.converged = [point for point in self.points if not point.failure]
-        return new
 
     @property
     def best(self) -> Point:
@@ -112,12 +117,23 @@ class Search:
 
     def refine(self, drop: float) -> None:
         """Until the peaks are found, and where the profile is `drop` below the highest."""
-        for _ in range(MAX_ROUNDS):
+        for rounds in range(MAX_ROUNDS):
+            if rounds >= SMOOTH_ROUNDS:
+                self._mend()
             powers = self._wanted(drop)
             if not powers:
                 return
             self.add(powers)
         raise ConvergenceError(f"the search over p did not settle in {MAX_ROUNDS} rounds")
+
+    def _mend(self) -> None:
+        """The profile is continuous, so below a jump lies a lesser mode. Refit it from above."""
+        while piece := next((x for x in self.pieces() if x.jump() and x not in self._tried), None):
+            self._tried.add(piece)
+            lower, upper = (piece.left, piece.right)[:: 1 if piece.jump() > 0 else -1]
+            (point,) = self.likelihood.evaluate([lower.p], [upper], TIGHT)
+            if point.loglik > lower.loglik + JUMP / 2:
+                self._record([point])
 
     def _wanted(self, drop: float) -> list[float]:
         best, pieces = self.best, list(self.pieces())
@@ -141,8 +157,8 @@ class Search:
                 if good.loglik + reach > best.loglik - drop:
                     wanted.append((a.p + b.p) / 2)
         known = {point.p for point in self.points}
-        wanted = sorted({p for p in wanted if p is not None} - known)
-        return wanted or ([best.p] if best.p in self._loose else [])
+        new = sorted({p for p in wanted if p is not None} - known)
+        return new or ([best.p] if best.p in self._loose else [])
 
     def summits(self) -> list[Point]:
         """The evaluated local maxima, those at either end included."""
@@ -206,7 +222,7 @@ def _towards_summit(piece: Piece, matters: bool) -> float | None:
         if left.p < newton < right.p:
             return newton
     if left.slope > 0 > right.slope:
-        return piece.p(piece.peak)
+        return piece.p(0.5 if piece.jump() else piece.peak)  # a jump drags the quintic to one end
     # A bump that the ends' slopes do not confirm. It may be a kink where phi changes mode.
     rise = piece.loglik(piece.peak) - max(left.loglik, right.loglik)
     return piece.p(min(max(piece.peak, 0.2), 0.8)) if piece.width > 0.02 or rise > 1e-4 else None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cytweedie.display import Summary
 from cytweedie.regression import report
+from cytweedie.regression.restarts import SEVERAL_MAXIMA
 
 if TYPE_CHECKING:
     from cytweedie.profile.result import Profile
@@ -32,6 +33,8 @@ def warnings(profile: Profile) -> Iterator[str]:
         for end in ends:
             cause = "the bound" if end in profile.bounds else "fits that failed beyond"
             yield f"The 95% interval is cut off by {cause} p = {end:.4g}."
+    if profile.several_maxima:
+        yield SEVERAL_MAXIMA
     if profile.flat:
         yield "The profile is flat: these data say little about p."
     if profile.many_peaked:

@@ -255,4 +255,4 @@ def load(path: str | os.PathLike[str]) -> Fit:
     ...     tw.load(path).p
     1.5
     """
-    return Fit(**storage.read(path))
+    return storage.read(path, Fit)

@@ -54,7 +54,8 @@ class MeanSearch:
         value, first, second, pearson, weight = sums[:5].tolist()
         penalty = self.problem.penalty
         objective = value if penalty is None else value + 0.5 * float(penalty @ self.beta**2)
-        noise = 1e-11 * abs(objective) + math.sqrt(ROUNDING * abs(objective * weight))
+        floor = self._rounding_error(weight)
+        noise = 1e-11 * abs(objective) + math.sqrt(abs(objective)) * math.sqrt(floor)
         if not math.isfinite(objective + weight):
             self._left_domain += 1
             self._retreat(math.inf)
@@ -62,12 +63,12 @@ class MeanSearch:
             self._retreat(objective)
         else:
             self.pearson = pearson
-            self._advance(sums, objective, (value, first, second), weight)
+            self._advance(sums, objective, (value, first, second), floor)
         if self._passes == MAX_PASSES and not self.done:
             self._fail(f"Newton's method did not settle in {MAX_PASSES} passes")
 
     def _advance(
-        self, sums: Floats, objective: float, deviance: tuple[float, float, float], weight: float
+        self, sums: Floats, objective: float, deviance: tuple[float, float, float], floor: float
     ) -> None:
         problem = self.problem
         scores, matrix = problem.selection.scores(sums), problem.selection.matrix(sums)
@@ -95,19 +96,20 @@ class MeanSearch:
         if problem.penalty is None:
             value -= 0.5 * decrement
         self.deviance = (value, first - cross, second - bend)
-        self.is_exact_fit = objective <= ROUNDING * abs(weight) * self._scale()
+        self.is_exact_fit = objective <= floor
         # 2 * value / count stands in for phi.
         allowed = self.tolerance * 2 * objective / problem.census.count
-        self.done = self.is_exact_fit or (
-            is_newton and decrement <= max(allowed, ROUNDING * abs(weight) * self._scale())
-        )
+        self.done = self.is_exact_fit or (is_newton and decrement <= max(allowed, floor))
 
-    def _scale(self) -> float:
-        """The square of a typical linear predictor, to which its rounding error is relative."""
+    def _rounding_error(self, weight: float) -> float:
+        """Half the deviance that rounding the linear predictors would cause by itself."""
         census, link = self.problem.census, self.problem.basis.link
         if link == 0:
-            return 1 + (census.log_y.total / census.positive) ** 2 / 100 if census.positive else 1
-        return (max(abs(census.y.total) / census.mass, 1e-100) ** link) ** 2
+            return ROUNDING * abs(weight) * (1 + (census.log_y.total / census.positive) ** 2 / 100)
+        # Not from the rows' weights: one mean at the edge of the link's range would swamp them.
+        typical = max(census.y.total / census.mass, -census.y.low, 1e-100)
+        log_size = (2 - self.p) * math.log(typical)
+        return 100 * ROUNDING * census.mass * math.exp(min(log_size, 700))
 
     def _retreat(self, objective: float) -> None:
         """Shorten the step, towards the minimum of a parabola along it."""

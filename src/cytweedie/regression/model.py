@@ -11,13 +11,14 @@ from cytweedie._kernels.broadcast import METHODS
 from cytweedie._kernels.interface import Sum
 from cytweedie.distribution.density import loglik
 from cytweedie.distribution.tails import isf
-from cytweedie.errors import ConvergenceError
+from cytweedie.errors import ConvergenceError, warn
 from cytweedie.regression import links
 from cytweedie.regression.chunk import Chunk, Floats
 from cytweedie.regression.design import Design
 from cytweedie.regression.fit import Fit
 from cytweedie.regression.optimise import EXACT_FIT, Point, Start, optimise
 from cytweedie.regression.problem import Problem
+from cytweedie.regression.restarts import SEVERAL_MAXIMA, rival_maxima
 from cytweedie.regression.rows import Rows
 from cytweedie.regression.sums import Basis, Request
 from cytweedie.regression.warm import starts_from_sample
@@ -46,7 +47,7 @@ class Model:
 
     @cached_property
     def _identified(self) -> Problem:
-        return self.whole.without_aliased()
+        return self.whole.centred().without_aliased()
 
     @cached_property
     def _finite(self) -> Problem:
@@ -55,6 +56,8 @@ class Model:
     def problem(self, p: float, ridge: float = 0.0) -> Problem:
         """The problem that has a unique, finite solution at this power."""
         census, response = self.whole.census, self.design.response
+        if math.isnan(p):
+            raise ValueError("p is nan")
         if not 0 <= ridge < math.inf:
             raise ValueError(f"ridge is {ridge!r}: it must be finite and not negative")
         if census.negative_y and p > 0:
@@ -96,8 +99,6 @@ class Model:
     def fit(self, p: float, method: str, cov: str, ridge: float) -> Fit:
         check_method(method)
         check_choice("cov", cov, COVARIANCES)
-        if math.isnan(p):
-            raise ValueError("p is nan")
         isf(1.0, 1.0, 1.0, p)  # refuses a power that has no distribution
         problem = self.estimable(p, ridge)
         return conclude(problem, solve(problem, p, method if p > 1 else None), method, cov, ridge)
@@ -108,7 +109,10 @@ def solve(problem: Problem, p: float, method: str | None) -> Point:
     (point,) = optimise(problem, starts, method)
     if point.failure:
         raise ConvergenceError(f"the fit at p = {p!r} did not converge: {point.failure}")
-    return point
+    rivals = rival_maxima(problem, [point], method) if method else []
+    if rivals:
+        warn([SEVERAL_MAXIMA])
+    return max([point, *rivals], key=lambda maximum: maximum.loglik)
 
 
 def conclude(
@@ -129,7 +133,7 @@ def conclude(
         requests.append((Sum.OBSERVED, *requests[0][1:]))
     sums, *robust = basis.add_up(problem.rows, requests)
     deviance, pearson = 2 * float(sums[0]), float(sums[3])
-    if not deviance > 1e-25 * census.mass * max(census.y.high, -census.y.low) ** (2 - p) and p <= 1:
+    if p <= 1 and not deviance > 1e-25 * census.mass * max(census.y.high, -census.y.low) ** (2 - p):
         raise ValueError(EXACT_FIT)
 
     information = selection.matrix(robust[1] if robust else sums)

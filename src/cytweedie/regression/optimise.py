@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from cytweedie.regression.chunk import Floats
 from cytweedie.regression.dispersion import DispersionSearch
 from cytweedie.regression.mean import MeanSearch
@@ -16,6 +18,7 @@ from cytweedie.regression.sums import Request
 # Twice the log-likelihood still to gain before the last Newton step, which about squares it.
 TIGHT = 1e-8
 MOST_SUMS = 1 << 24  # doubles that one pass may return
+LARGEST_LOG_PHI = 650  # leaves room below the largest double for derivatives in p
 
 
 class Start(NamedTuple):
@@ -40,6 +43,7 @@ class Point:
     log_phi_slope: float = math.nan
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow; the searches check
 def optimise(
     problem: Problem, starts: Sequence[Start], method: str | None, tolerance: float = TIGHT
 ) -> list[Point]:
@@ -92,6 +96,8 @@ class _Trial:
         if failure or dispersion is None:
             return Point(mean.p, mean.beta, mean.slope, failure or None, mean.pearson)
         mode = dispersion.best
+        if abs(mode.evaluated_at) > LARGEST_LOG_PHI:
+            return Point(mean.p, mean.beta, mean.slope, "phi is out of range; rescale y")
         _, _, by_p, by_ss, by_sp, by_pp = mode.normaliser
         value, first, second = (x * math.exp(-mode.evaluated_at) for x in mean.deviance)
         by_ss, by_sp = by_ss - value, by_sp + first

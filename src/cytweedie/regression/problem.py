@@ -17,6 +17,9 @@ from cytweedie.regression.design import Design
 from cytweedie.regression.rows import Rows
 from cytweedie.regression.sums import Basis, Indices, Layout, Selection
 
+# A product with a covariate this large can be collinear with its other factor, to rounding.
+FAR_FROM_ZERO = 1e5
+
 
 @dataclass(frozen=True)
 class Coefficients:
@@ -77,6 +80,8 @@ class Coefficients:
                 "These coefficients are aliased (collinear with others, or without rows) and "
                 f"are NaN: {listing(self.aliased)}."
             )
+            if np.abs(self.design.centres).max(initial=0) > FAR_FROM_ZERO:
+                notes[-1] += " Centre a covariate that is far from zero before multiplying it."
         return notes
 
 
@@ -93,11 +98,13 @@ class Problem:
         return self.coefficients.basis
 
     @staticmethod
-    def survey(design: Design, rows: Rows, link: float, may_centre: bool = True) -> Problem:
-        """With every coefficient and every row."""
+    def survey(design: Design, rows: Rows, link: float, constant: Indices | None = None) -> Problem:
+        """With every coefficient and every row. Centring needs `constant` columns to absorb it."""
         layout = Layout(design)
-        constant = _constant_columns(design, layout) if may_centre else np.array([], np.intp)
+        constant = _constant_columns(design, layout) if constant is None else constant
         centres = design.centres if len(constant) else np.zeros(design.n_dense)
+        if constant.any():
+            centres = np.where(np.isin(1 + np.arange(design.n_dense), constant), 0, centres)
         basis = Basis(layout, centres, link)
         selection = Selection(design, layout, np.arange(len(design.names)))
         census = rows.reduce(take_census, basis)
@@ -110,11 +117,32 @@ class Problem:
         coefficients = Coefficients(design, basis, selection.positions, constant, unseen)
         return Problem(rows, census, selection, coefficients)
 
+    def centred(self) -> Problem:
+        """Centre after all, if that is needed and the user's own columns stand for an intercept."""
+        design, selection, sums = self.coefficients.design, self.selection, self.census.every_row
+        if len(self.coefficients.constant) or not design.n_dense:
+            return self
+        gram, totals = selection.matrix(sums), self.basis.layout.totals(sums)[selection.raw]
+        if gram.is_regular():
+            return self
+        r = len(gram.corner)
+        indicators = np.flatnonzero(((gram.diagonal() == totals) & (totals > 0))[:r])
+        for first in range(len(indicators)):
+            # Indicators that never overlap, and cover every row, add up to 1.
+            group: list[int] = []
+            for column in indicators[first:].tolist():
+                if not gram.corner[column, group].any():
+                    group.append(column)
+            squares = gram.corner[np.ix_(group, group)].sum()
+            if squares == totals[group].sum() == self.census.stored:
+                return Problem.survey(design, self.rows, self.basis.link, selection.raw[group])
+        return self
+
     def with_ridge(self, ridge: float) -> Problem:
         """A penalty determines every coefficient, so none is dropped."""
         if self.coefficients.constant.any():  # centring would move penalised coefficients
             design, link = self.coefficients.design, self.basis.link
-            return Problem.survey(design, self.rows, link, may_centre=False).with_ridge(ridge)
+            return Problem.survey(design, self.rows, link, np.array([], np.intp)).with_ridge(ridge)
         return replace(self, penalty=ridge * self.census.mass * (self.selection.raw != 0))
 
     def without_aliased(self) -> Problem:

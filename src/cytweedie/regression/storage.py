@@ -56,8 +56,7 @@ def write(fit: Fit, path: str | os.PathLike[str]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The fields of a `Fit`."""
+def read(path: str | os.PathLike[str], fit_class: type[Fit]) -> Fit:
     try:
         document = json.loads(Path(path).read_bytes())
     except ValueError as error:
@@ -70,21 +69,23 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"version {VERSION}; upgrade cytweedie"
         )
     try:
-        return _fields(document)
+        return fit_class(**_fields(document))
     except (KeyError, TypeError, IndexError, ValueError) as error:
         raise ValueError(f"{path} is a damaged saved fit: {error!r}") from error
 
 
 def _fields(document: dict[str, Any]) -> dict[str, Any]:
     design = Design.from_dict(document["design"])
+    layout = Layout(design)
+    centres = np.array(document["centres"], float).reshape(design.n_dense)
     coefficients = Coefficients(
         design,
-        Basis(Layout(design), np.array(document["centres"], float), document["link"]),
+        Basis(layout, centres, float(document["link"])),
         np.array(document["estimated"], np.intp),
         np.array(document["constant"], np.intp),
         {category: tuple(cells) for category, cells in document["unseen"]},
         {position: float(value) for position, value in document["fixed"]},
-        tuple(np.array(direction, float) for direction in document["zero_directions"]),
+        tuple(np.array(document["zero_directions"], float).reshape(-1, layout.n_raw)),
         tuple(document["all_zero"]),
     )
     beta = np.array(document["centred_coef"], float).reshape(len(coefficients.raw))
