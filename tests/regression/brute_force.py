@@ -24,12 +24,12 @@ class BruteForce:
 
         def loss(eta):
             second = eta if p == 2 else np.expm1((2 - p) * eta) / (2 - p)
-            return mass @ (second - y * np.expm1((1 - p) * eta) / (1 - p))
+            return mass @ (second - y * np.expm1((1 - p) * eta * (y > 0)) / (1 - p))
 
         eta = self.offset + np.log(mass @ y / (mass @ np.exp(self.offset))) * (X @ X.sum(axis=0))
         with np.errstate(all="ignore"):
             for _ in range(300):
-                a, b = mass * y * np.exp((1 - p) * eta), mass * np.exp((2 - p) * eta)
+                a, b = mass * y * np.exp((1 - p) * eta * (y > 0)), mass * np.exp((2 - p) * eta)
                 root = np.sqrt(np.maximum((p - 1) * a + (2 - p) * b, 0.1 * b * (p > 2)) + 1e-300)
                 step = X @ np.linalg.lstsq(X * root[:, None], (a - b) / root, rcond=None)[0]
                 if np.abs(step).max() < 1e-6:

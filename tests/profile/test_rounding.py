@@ -1,0 +1,111 @@
+"""Counts and rounded amounts."""
+
+import numpy as np
+import pytest
+from scipy import optimize
+from support import assert_close
+
+import cytweedie as tw
+from cytweedie.profile.lattice import common_step
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+GROUP = np.arange(5000) % 5
+X, MU = GROUP * np.log(2), 2.0**GROUP
+ROUNDED = tw.rvs(MU, 1, 1.5, rng=0).round()
+
+
+@pytest.mark.parametrize("step", [1, 0.1, 250, 1 / 3])
+def test_rounded_draws_recover_p(step):
+    profile = tw.GLM(X, ROUNDED * step).profile()
+    assert profile.resolution == pytest.approx(step, rel=1e-6)
+    assert abs(profile.p - 1.5) < 3 * profile.se
+    assert "rounded" in profile.summary()
+    assert "rounded" in profile.fit.summary()
+
+
+def test_the_likelihood_is_that_of_each_recorded_value():
+    model = tw.GLM(X, ROUNDED)
+    (x, y), counts = np.unique([X, ROUNDED], axis=1, return_counts=True)
+
+    def best(p):
+        mu = model.fit(p).predict(x)
+
+        def loss(phi):
+            return -counts @ np.log(tw.sf(y - 0.5, mu, phi, p) - tw.sf(y + 0.5, mu, phi, p))
+
+        return -optimize.minimize_scalar(loss, (0.9, 1.1)).fun
+
+    profile = model.profile(resolution=1)
+    before, at, after = (best(profile.p + step) for step in (-1e-3, 0, 1e-3))
+    assert_close(profile.loglik, at, 1e-10)
+    assert abs(after - before) / (2 * at - before - after) * 1e-3 < 1e-5
+    assert profile.se == pytest.approx(1e-3 / np.sqrt(2 * at - before - after), rel=1e-3)
+    assert profile.robust_se == pytest.approx(profile.se, rel=0.15)
+    assert_close([best(end) for end in profile.interval()], at - 1.9207294, 1e-8)
+    assert profile.p == pytest.approx(model.profile().p, abs=1e-6)
+
+
+def test_without_the_cure_the_artefact_is_flagged():
+    with pytest.warns(tw.TweedieWarning) as caught:
+        profile = tw.GLM(X, ROUNDED).profile(resolution=0)
+    assert (profile.p, profile.at_boundary, profile.artefact) == (1.01, True, 1)
+    assert "artefact" in str(caught[0].message)
+
+
+@pytest.mark.parametrize(("size", "resolution"), [(2, 0), (5, 1), (20, 1)])
+def test_negative_binomial_counts_give_an_interior_power(size, resolution):
+    y = np.random.default_rng(0).negative_binomial(size, size / (size + MU))
+    profile = tw.GLM(X, y).profile()
+    assert profile.resolution == resolution  # the widest spread does not lock onto the step
+    assert 1.1 < profile.p < 1.85
+
+
+@pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
+@pytest.mark.parametrize("y", [[0, 0, 0.37, 0], [0, 1e-8, 0.0131, 0, 0.0077]])
+def test_a_step_needs_evidence(y):
+    assert tw.GLM(None, y).profile().resolution == 0
+
+
+@pytest.mark.parametrize("scale", [0.05, 1, 10])
+@pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
+def test_poisson_counts_are_near_the_lower_bound(scale):
+    profile = tw.GLM(X, np.random.default_rng(0).poisson(MU * scale)).profile()
+    assert profile.interval(0.99).low == 1.01
+    assert profile.phi == pytest.approx(1, abs=0.15)
+    assert not profile.artefact
+
+
+@pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
+@pytest.mark.parametrize("phi", [0.3, 1.5])
+def test_small_samples_settle_although_phi_has_several_modes(phi):
+    for seed in range(15):
+        profile = tw.GLM(X[:30], tw.rvs(MU[:30] ** 0.4, phi, 1.4, rng=seed).round()).profile()
+        assert profile.loglik >= np.nanmax(profile.curve.loglik) - 1e-6
+        assert profile.warnings or profile.se > 0
+
+
+def test_counts_over_exposure():
+    exposure = np.random.default_rng(0).uniform(0.2, 2, len(X))
+    counts = (exposure * tw.rvs(MU, 1 / exposure, 1.5, rng=1)).round()
+    profile = tw.GLM(X[:2000], (counts / exposure)[:2000], weights=exposure[:2000]).profile()
+    assert (profile.resolution, profile.rounded_totals) == (1, True)
+    assert abs(profile.p - 1.5) < 3 * profile.se
+
+
+def test_fine_rounding_needs_no_cure():
+    assert tw.GLM(X, tw.rvs(MU, 2, 1.2, rng=0).round(2)).profile().resolution == 0
+
+
+def test_other_mean_models_get_the_cure_too():
+    for mu in (MU, lambda p: MU):
+        profile = tw.profile_power(ROUNDED, mu)
+        assert profile.resolution == 1
+        assert abs(profile.p - 1.5) < 3 * profile.se
+
+
+@pytest.mark.parametrize(
+    ("values", "step"),
+    [([6, 10, 15], 1), (np.float32([0.7, 0.3, 123.4]), 0.1), ([1, np.pi, np.e, 2**0.5], 0)],
+)
+def test_the_recording_step(values, step):
+    assert common_step(np.array(values, float)) == pytest.approx(step, rel=1e-6)
