@@ -151,6 +151,14 @@ def test_a_level_of_zeros_as_numeric_dummies(level, form):
     assert not profile.fit.predict(form(X))[gone].any()
 
 
+@pytest.mark.parametrize("p", [-1, 0, 1])
+def test_a_level_of_zeros_at_low_powers(p):
+    gone = DATA["zone"] == "c"
+    with pytest.warns(tw.TweedieWarning, match=r"zero for zone\[c\]"):
+        coef = model(DATA.assign(y=Y * ~gone)).coefficients(p)
+    assert_close(coef, np.insert(model(DATA[~gone]).coefficients(p), 3, -np.inf), 1e-7)
+
+
 @pytest.mark.parametrize("cell", ["au", "av", "cu", "cv"])
 def test_an_interaction_cell_of_zeros(cell):
     data = DATA.assign(cell=DATA["zone"] + DATA["kind"])

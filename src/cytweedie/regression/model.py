@@ -74,7 +74,8 @@ class Model:
             )
         if ridge:
             return self.whole.with_ridge(ridge)
-        return self._finite if p >= 1 else self._identified
+        has_either_sign = census.y.low < 0 or (p == 0 and self.link == 1)
+        return self._identified if has_either_sign else self._finite
 
     def estimable(self, p: float, ridge: float = 0.0) -> Problem:
         """The same, if it leaves any variation from which to estimate phi."""
@@ -89,6 +90,7 @@ class Model:
             raise ValueError(
                 f"phi and p cannot be estimated: there are as many coefficients as rows ({rank})"
                 + (" whose mean is not zero" if self._lost(problem) else "")
+                + (", counted by their frequencies" if census.count < census.stored else "")
             )
         return problem
 
