@@ -314,20 +314,21 @@ cdef class Call(Job):
         if b.same_p and self.slot[P] >= 0:  # p may change with the next block
             b.total_rows = n
         cdef bint unusual = self.is_weighted and weigh(&b, worker.operand, phi, counts)
-        self.kernels.evaluate(&worker.scratch, &b, worker.result)
-        if unusual or self.kernels.may_hold_nan(n, worker.result):
-            self.inspect(worker, row, n)
+        cdef bint in_place = not self.is_sum and self.n_outputs == 1
+        cdef double* result = self.out[0] + row if in_place else &worker.result[0]
+        self.kernels.evaluate(&worker.scratch, &b, result)
+        if unusual or self.kernels.may_hold_nan(n, result):
+            self.inspect(worker, row, n, result)
         if worker.fault != NO_FAULT:
             return
         if self.is_sum:
             self.add_up(worker, n, &counts[0] if self.is_weighted else NULL)
-        elif self.n_outputs == 1:
-            memcpy(self.out[0] + row, worker.result, n * sizeof(double))
-        else:
-            write_derivatives(n, worker.result, self.out[0] + row, self.out[1] + 3 * row,
-                              self.out[2] + 9 * row)
+        elif not in_place:
+            write_derivatives(
+                n, result, self.out[0] + row, self.out[1] + 3 * row, self.out[2] + 9 * row
+            )
 
-    cdef void inspect(self, Worker* worker, Py_ssize_t row, int n) noexcept nogil:
+    cdef void inspect(self, Worker* worker, Py_ssize_t row, int n, double* result) noexcept nogil:
         """Find the block's first fault, and clear the rows that a zero weight leaves out."""
         cdef double[OPERANDS] values
         cdef int i, k
@@ -336,12 +337,12 @@ cdef class Call(Job):
                 values[k] = worker.operand[k][i] if k < WEIGHT or self.is_weighted else 1.
             if values[WEIGHT] == 0 or values[FREQUENCY] == 0:
                 for k in range(self.n_outputs):
-                    worker.result[k * BLOCK + i] = 0
+                    result[k * BLOCK + i] = 0
             elif not 0 < values[WEIGHT] < INFINITY:
                 worker.fault = BAD_WEIGHT
             elif not 0 < values[FREQUENCY] < INFINITY:
                 worker.fault = BAD_FREQUENCY
-            elif worker.result[i] != worker.result[i]:
+            elif result[i] != result[i]:
                 worker.fault = find_fault(&self.block, values, self.is_sum)
                 if self.is_sum and worker.fault == NO_FAULT:  # phi / weight is out of range
                     worker.fault = BAD_WEIGHT

@@ -44,7 +44,7 @@ cdef inline Angle measure(double u, double supplement) noexcept nogil:
     result.sinc = (1 + sinc_excess) * (1. if acute else share)
     result.sinc_excess = sinc_excess if acute else result.sinc - 1
     result.versine = -cos_excess if acute else 2 + cos_excess
-    result.log_sinc = vlog_near_one(result.sinc, result.sinc_excess)
+    result.log_sinc = vlog_near_one(result.sinc, result.sinc_excess).value
     result.cot_excess = -(result.versine + result.sinc_excess) / result.sinc
     return result
 

@@ -84,16 +84,24 @@ cdef double saddlepoint_error(
     return -correction(w, t)
 
 
-cdef inline void scale_loop(
-    int n, const double* mu, const double* phi, const double* p, Output log_mu, Output scale
-) noexcept nogil:
-    """scale = mu^c / phi, or NaN for a row that the scalar functions must take."""
+cdef void find_scales(const Block* b, double sign, Output log_mu, Output scale) noexcept nogil:
+    """sign * mu^c / phi, or NaN for a row that the scalar functions must take."""
+    cdef const double* phi = b.phi
+    cdef const double* p = b.p
+    cdef double factor = scale_factor(sign, phi[0], p[0])
     cdef Py_ssize_t i
-    cdef double value
-    for i in range(n):
-        log_mu[i] = vlog(mu[i])
-        value = ordinary_mean_power(mu[i], log_mu[i], p[i]) / phi[i]
-        scale[i] = value if is_ordinary(phi[i]) & (p[i] >= 1) & (p[i] <= MAX_POWER) else NAN
+    mean_powers(b, log_mu, scale)
+    if b.same_phi and b.same_p:
+        for i in range(b.n):
+            scale[i] *= factor
+    else:
+        for i in range(b.n):
+            scale[i] *= scale_factor(sign, phi[i], p[i])
+
+
+cdef inline double scale_factor(double sign, double phi, double p) noexcept nogil:
+    cdef double factor = sign / phi
+    return factor if is_ordinary(phi) & (p >= 1) & (p <= MAX_POWER) else NAN
 
 
 cdef void log_dispersions(
@@ -104,38 +112,24 @@ cdef void log_dispersions(
     cdef const double* y = b.y
     cdef const double* phi = b.phi
     cdef const double* p = b.p
-    cdef double log_phi
-    if not b.same_p or p[0] < STEEP_POWER:
+    cdef double log_phi = vlog(phi[0])
+    # With a small log phi, log y is as small as t is, and so is its rounding error.
+    if b.same_p and b.same_phi and (p[0] >= STEEP_POWER or fabs(log_phi) < 2):
         for i in range(b.n):
-            t[i] = vlog(phi[i] / y[i]) + (p[i] - 1) * log_y[i]
-    elif b.same_phi:
-        log_phi = vlog(phi[0])
+            t[i] = log_phi + (p[i] - 2) * log_y[i]
+    elif b.same_p and p[0] >= STEEP_POWER:
         for i in range(b.n):
-            t[i] = log_phi + (p[0] - 2) * log_y[i]
+            t[i] = vlog(phi[i]) + (p[i] - 2) * log_y[i]
     else:
         for i in range(b.n):
-            t[i] = vlog(phi[i]) + (p[0] - 2) * log_y[i]
+            t[i] = vlog(phi[i] / y[i]) + (p[i] - 1) * log_y[i]
     for i in range(b.n):
         t[i] = t[i] if (y[i] > 0) & (values[i] == values[i]) else NAN
 
 
-cdef inline void kernel_loop(
-    const Block* b, bint same_p, const double* log_mu, const double* scale, Output log_y, Output out
-) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef const double* y = b.y
-    cdef const double* mu = b.mu
-    cdef const double* p = b.p
-    cdef double r
-    cdef Form f = form_of(p[0])
-    for i in range(b.n):
-        out[i] = -scale[i] * ordinary_shape(y[i], mu[i], f if same_p else form_of(p[i]), &r)
-        log_y[i] = log_mu[i] + r
-
-
-cdef inline double expected_rows(const Block* b, int n, int block_rows) noexcept nogil:
-    """How many rows of the call could use a table, if n of this block's can."""
-    return b.total_rows * (<double>n / block_rows) if b.same_p and b.method == EXACT else 0.
+cdef inline double table_rows(const Block* b) noexcept nogil:
+    """How many rows of the call could share a table."""
+    return b.total_rows if b.same_p and b.method == EXACT else 0
 
 
 cdef void poisson_normalisers(const Block* b, const double* t, Output out) noexcept nogil:
@@ -152,17 +146,17 @@ cdef void poisson_normalisers(const Block* b, const double* t, Output out) noexc
 
 
 cdef void ordinary_log_densities(
-    Workspace* w, const Block* b, const double* log_mu, const double* scale, double rows, Output out
+    Workspace* w, const Block* b, const double* log_mu, const double* scale, Output out
 ) noexcept nogil:
     cdef double[BLOCK] log_y, t
+    cdef Ratios ratios
     cdef const double* p = b.p
     cdef Py_ssize_t i
-    if b.same_p:
-        kernel_loop(b, True, log_mu, scale, log_y, out)
-    else:
-        kernel_loop(b, False, log_mu, scale, log_y, out)
-        for i in range(b.n):
-            out[i] = out[i] if p[i] > 1 else NAN
+    times_shapes(b, scale, &ratios, out)
+    for i in range(0 if b.same_p else b.n):
+        out[i] = out[i] if p[i] > 1 else NAN
+    for i in range(b.n):
+        log_y[i] = log_mu[i] + ratios.log[i]
     log_dispersions(b, log_y, out, t)
     if b.same_p and p[0] == 1 and b.method != SADDLEPOINT:
         poisson_normalisers(b, t, out)
@@ -170,52 +164,20 @@ cdef void ordinary_log_densities(
     for i in range(b.n):
         out[i] += saddlepoint_normaliser(t[i], log_y[i]) if t[i] == t[i] else 0.
     if b.method != SADDLEPOINT:
-        add_corrections(w, b.n, t, p, rows, out)
-
-
-cdef inline int find_nonzero(int n, const double* y, int* index) noexcept nogil:
-    cdef int i, count = 0
-    for i in range(n):
-        index[count] = i
-        count += y[i] != 0
-    return count
-
-
-cdef inline const double* gather(
-    int n, const int* index, const double* values, Output out
-) noexcept nogil:
-    cdef int i
-    for i in range(n):
-        out[i] = values[index[i]]
-    return out
+        add_corrections(w, b.n, t, p, table_rows(b), out)
 
 
 cdef void sparse_log_densities(
     Workspace* w, const Block* b, const double* log_mu, const double* scale, Output out
 ) noexcept nogil:
-    """Where most rows are zeros, only the others go through the longer loops."""
-    cdef double[7][BLOCK] kept
-    cdef int[BLOCK] index
-    cdef const double* p = b.p
-    cdef Py_ssize_t i
-    cdef double value
-    cdef Block rest = b[0]
-    for i in range(b.n):
-        value = -scale[i] / (2 - p[i])
-        out[i] = value if p[i] < 2 else NAN
-    rest.n = find_nonzero(b.n, b.y, index)
-    if rest.n == 0:
-        return
-    rest.y = gather(rest.n, index, b.y, kept[0])
-    rest.mu = gather(rest.n, index, b.mu, kept[1])
-    rest.phi = gather(rest.n, index, b.phi, kept[2])
-    rest.p = gather(rest.n, index, b.p, kept[3])
-    ordinary_log_densities(
-        w, &rest, gather(rest.n, index, log_mu, kept[4]), gather(rest.n, index, scale, kept[5]),
-        expected_rows(b, rest.n, b.n), kept[6],
-    )
-    for i in range(rest.n):
-        out[index[i]] = kept[6][i]
+    cdef double[BLOCK] kept_log_mu, kept_scale, kept_out
+    cdef Nonzero rest
+    times_zero_shapes(b, scale, out)
+    keep_nonzero(b, &rest)
+    gather(rest.block.n, rest.index, log_mu, kept_log_mu)
+    gather(rest.block.n, rest.index, scale, kept_scale)
+    ordinary_log_densities(w, &rest.block, kept_log_mu, kept_scale, kept_out)
+    scatter(rest.block.n, rest.index, kept_out, out)
 
 
 cdef void normal_log_densities(const Block* b, Output out) noexcept nogil:
@@ -233,20 +195,18 @@ cdef void normal_log_densities(const Block* b, Output out) noexcept nogil:
 cdef void log_density_block(Workspace* w, const Block* b, Output out) noexcept nogil:
     cdef double[BLOCK] log_mu, scale
     cdef const double* y = b.y
-    cdef int64_t i, nonzero = 0
+    cdef Py_ssize_t i
     if b.same_p and b.p[0] == 0:
         normal_log_densities(b, out)
     elif b.same_p and not 1 <= b.p[0] <= MAX_POWER:
         for i in range(b.n):
             out[i] = NAN
     else:
-        scale_loop(b.n, b.mu, b.phi, b.p, log_mu, scale)
-        for i in range(b.n):
-            nonzero += y[i] != 0
-        if 3 * nonzero < 2 * b.n:
+        find_scales(b, -1, log_mu, scale)
+        if is_mostly_zero(b):
             sparse_log_densities(w, b, log_mu, scale, out)
         else:
-            ordinary_log_densities(w, b, log_mu, scale, expected_rows(b, nonzero, b.n), out)
+            ordinary_log_densities(w, b, log_mu, scale, out)
     if may_hold_nan(b.n, out):
         for i in range(b.n):
             if out[i] != out[i]:

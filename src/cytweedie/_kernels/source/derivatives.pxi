@@ -94,28 +94,18 @@ cdef void row_derivatives(
 cdef inline void kernel_derivatives_loop(
     const Block* b, bint same_p, const double* log_mu, const double* scale, Output log_y, Output out
 ) noexcept nogil:
-    cdef Py_ssize_t i
     cdef const double* y = b.y
-    cdef const double* mu = b.mu
     cdef const double* p = b.p
-    cdef double ratio, delta, r, value
-    cdef Dual shape, at_zero
+    cdef Ratios ratios
     cdef Form f = form_of(p[0])
+    cdef Py_ssize_t i
+    find_ratios(b, &ratios)
     for i in range(b.n):
         f = f if same_p else form_of(p[i])
-        ratio = y[i] / mu[i]
-        delta = (y[i] - mu[i]) / mu[i]
-        r = vlog_near_one(ratio, delta)
-        log_y[i] = log_mu[i] + r
-        shape = positive_shape(ratio, delta, r, f)
-        at_zero = zero_shape(f)
-        value = shape.value if is_ordinary_response(y[i], r, f.p) else NAN
-        value = at_zero.value if y[i] == 0 else value
-        shape.value = value if p[i] > 1 else NAN
-        shape.first = at_zero.first if y[i] == 0 else shape.first
-        shape.second = at_zero.second if y[i] == 0 else shape.second
+        log_y[i] = log_mu[i] + ratios.log[i]
         write_kernel_derivatives(
-            out + i, scale[i], shape, delta, mean_curvature(1, ratio, f.p), log_mu[i]
+            out + i, scale[i] if p[i] > 1 else NAN, ordinary_shape(&ratios, i, y[i], f),
+            ratios.delta[i], mean_curvature(1, ratios.ratio[i], f.p), log_mu[i],
         )
 
 
@@ -123,7 +113,7 @@ cdef void derivatives_block(Workspace* w, const Block* b, Output out) noexcept n
     cdef double[BLOCK] log_mu, scale, log_y, t, share
     cdef double[BLOCK * WIDEST] jets
     cdef Py_ssize_t i
-    scale_loop(b.n, b.mu, b.phi, b.p, log_mu, scale)
+    find_scales(b, 1, log_mu, scale)
     if b.same_p:
         kernel_derivatives_loop(b, True, log_mu, scale, log_y, out)
     else:
@@ -132,7 +122,7 @@ cdef void derivatives_block(Workspace* w, const Block* b, Output out) noexcept n
     for i in range(b.n):
         share[i] = 1. if t[i] == t[i] else 0.
         log_y[i] = log_y[i] if t[i] == t[i] else 0.
-    cdef double rows = expected_rows(b, <int>weighted_sum(b.n, share, NULL), b.n)
+    cdef double rows = table_rows(b) * weighted_sum(b.n, share, NULL) / b.n
     find_correction_jets(w, b.n, t, b.p, rows, jets)
     for i in range(b.n):
         t[i] = t[i] if t[i] == t[i] else 0.

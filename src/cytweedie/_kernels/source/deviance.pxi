@@ -4,6 +4,7 @@
 #     G = (E(c) - delta) / (c - 1) = ((y / mu) E(c - 1) - delta) / c.
 #
 # The first form is used from p = 1.5 up and the second below, so neither divides by zero.
+# E and delta both begin with r, so each is taken less that tangent, and nothing cancels at y = mu.
 
 # Vector loops leave rows outside these bounds to the scalar functions, which work in logs.
 cdef const double ORDINARY = 1e70
@@ -22,7 +23,6 @@ cdef struct Form:
     double by_e
     double by_divisor
     double second  # 1 for the second form, 0 for the first
-    double series_scale
     double at_zero  # G at y = 0, if there is a deviance there
 
 
@@ -34,7 +34,6 @@ cdef inline Form form_of(double p) noexcept nogil:
     f.e = 1e-100 if f.e == 0 else f.e
     f.by_e = 1 / f.e
     f.by_divisor = 1 / ((1 + f.second) - p)
-    f.series_scale = larger(fabs(p) * (1. / 3), 1)
     f.at_zero = 1 / (2 - p)
     f.at_zero = f.at_zero if p < 2 else NAN
     return f
@@ -45,42 +44,22 @@ cdef inline double form_factor(double ratio, double one, Form f) noexcept nogil:
     return f.second * ratio + (1 - f.second) * one
 
 
-cdef inline double closed_shape(double excess, double delta, Form f) noexcept nogil:
-    """`excess` is that factor times expm1(e r)."""
-    return (excess * f.by_e - delta) * f.by_divisor
-
-
-cdef inline double binomial_pair(double k, double p, double delta, double rest) noexcept nogil:
-    """Terms k and k + 1 of a series whose ratio is -delta (p + k) / (k + 3), and the rest."""
-    cdef double first = (p + k) * (1 / (k + 3)), second = (p + k + 1) * (1 / (k + 4))
-    return (1 - first * delta) + ((first * second) * (delta * delta)) * rest
-
-
-cdef inline double deviance_shape(double delta, double excess, Form f) noexcept nogil:
-    """G. The closed form loses a factor 2 / delta, so its binomial series serves near y = mu."""
-    cdef double p = f.p
-    cdef double series = 0.5 * delta * delta * binomial_pair(0, p, delta, binomial_pair(
-        2, p, delta, binomial_pair(4, p, delta, binomial_pair(6, p, delta, binomial_pair(
-            8, p, delta, 1
-        )))
-    ))
-    cdef double closed = closed_shape(excess, delta, f)
-    return series if fabs(delta) * f.series_scale < 1. / 32 else closed
-
-
 cdef inline Dual shape_derivatives(
     double shape, double r, double factor, double excess, Form f
 ) noexcept nogil:
-    """G and its derivatives in p."""
+    """G and its derivatives in p. `excess` is the factor times expm1(e r)."""
     cdef Dual e = relative_exp(f.e * r, factor, excess)
     cdef double first = (shape - r * r * e.first) * f.by_divisor
     return dual(shape, first, (r * r * r * e.second + 2 * first) * f.by_divisor)
 
 
-cdef inline Dual positive_shape(double ratio, double delta, double r, Form f) noexcept nogil:
-    cdef double factor = form_factor(ratio, 1, f)
-    cdef double excess = factor * vexpm1(f.e * r)
-    return shape_derivatives(deviance_shape(delta, excess, f), r, factor, excess, f)
+cdef inline Dual positive_shape(double ratio, double delta, Logarithm r, Form f) noexcept nogil:
+    cdef double factor = form_factor(ratio, 1, f), z = f.e * r.value
+    cdef double curved = exp_above_tangent(z)
+    cdef double shape = f.by_divisor * (
+        factor * curved * f.by_e + (f.second * delta * r.value - r.below_tangent)
+    )
+    return shape_derivatives(shape, r.value, factor, factor * (z + curved), f)
 
 
 cdef inline Dual zero_shape(Form f) noexcept nogil:
@@ -112,7 +91,9 @@ cdef Scaled scaled_shape(double y, double mu, double p) noexcept nogil:
     if fabs(r) * (fabs(c) + 1) < 2 * ORDINARY_EXPONENT:
         s.ratio = y / mu
         s.delta = (y - mu) / mu
-        s.shape = positive_shape(s.ratio, s.delta, r, f) if y > 0 else zero_shape(f)
+        s.shape = zero_shape(f)
+        if y > 0:
+            s.shape = positive_shape(s.ratio, s.delta, vlog_near_one(s.ratio, s.delta), f)
         return s
     cdef double top = larger(larger(r, c * r), 0)
     cdef double power = 1
@@ -126,7 +107,7 @@ cdef Scaled scaled_shape(double y, double mu, double p) noexcept nogil:
     s.delta = s.ratio - s.one
     cdef double factor = form_factor(s.ratio, s.one, f)
     cdef double excess = factor * expm1(f.e * r) if f.e * r < 1 else power - factor
-    s.shape = shape_derivatives(closed_shape(excess, s.delta, f), r, factor, excess, f)
+    s.shape = shape_derivatives((excess * f.by_e - s.delta) * f.by_divisor, r, factor, excess, f)
     return s
 
 
@@ -162,38 +143,103 @@ cdef double unit_deviance(double y, double mu, double p) noexcept nogil:
     return deviance_over(y, mu, 1, p, 2)
 
 
-cdef inline double ordinary_mean_power(double mu, double log_mu, double p) noexcept nogil:
-    """mu^c, or NaN where the scalar functions must take over."""
-    cdef double exponent = (2 - p) * log_mu
-    cdef double power = vexp(exponent)
-    return power if is_ordinary(mu) & (fabs(exponent) < ORDINARY_EXPONENT) else NAN
+cdef void mean_powers(const Block* b, Output log_mu, Output out) noexcept nogil:
+    """mu^c, or NaN for a row that the scalar functions must take.
 
-
-cdef inline bint is_ordinary_response(double y, double r, double p) noexcept nogil:
-    return is_ordinary(y) & (fabs(r) * (fabs(2 - p) + 1) < ORDINARY_EXPONENT)
-
-
-cdef inline double ordinary_shape(double y, double mu, Form f, double* r) noexcept nogil:
-    """G, or NaN likewise. Sets r."""
-    cdef double inverse = 1 / mu
-    cdef double ratio = y * inverse, delta = (y - mu) * inverse
-    r[0] = vlog_near_one(ratio, delta)
-    cdef double shape = positive_shape(ratio, delta, r[0], f).value
-    shape = shape if is_ordinary_response(y, r[0], f.p) else NAN
-    return f.at_zero if y == 0 else shape
-
-
-cdef inline void deviance_loop(
-    int n, const double* y, const double* mu, const double* p, bint same_p, Output out
-) noexcept nogil:
+    Here and below, short loops let the processor overlap more rows than one long one would.
+    """
+    cdef const double* mu = b.mu
+    cdef const double* p = b.p
+    cdef double exponent, power
     cdef Py_ssize_t i
-    cdef double r, value
+    for i in range(b.n):
+        log_mu[i] = vlog(mu[i])
+    for i in range(b.n):
+        exponent = (2 - p[i]) * log_mu[i]
+        power = vexp_in_range(exponent)
+        out[i] = power if is_ordinary(mu[i]) & (fabs(exponent) < ORDINARY_EXPONENT) else NAN
+
+
+cdef struct Ratios:
+    double[BLOCK] ratio
+    double[BLOCK] delta
+    double[BLOCK] log  # r
+    double[BLOCK] below_tangent
+
+
+cdef void find_ratios(const Block* b, Ratios* out) noexcept nogil:
+    cdef const double* y = b.y
+    cdef const double* mu = b.mu
+    cdef double inverse
+    cdef Logarithm r
+    cdef Py_ssize_t i
+    for i in range(b.n):
+        inverse = 1 / mu[i]
+        out.ratio[i] = y[i] * inverse
+        out.delta[i] = (y[i] - mu[i]) * inverse
+    for i in range(b.n):
+        r = vlog_near_one(out.ratio[i], out.delta[i])
+        out.log[i], out.below_tangent[i] = r.value, r.below_tangent
+
+
+cdef inline Dual ordinary_shape(const Ratios* s, Py_ssize_t i, double y, Form f) noexcept nogil:
+    """G for row i, whose value is NaN if the scalar functions must take it."""
+    cdef Dual zero = zero_shape(f)
+    cdef Dual g = positive_shape(s.ratio[i], s.delta[i], Logarithm(s.log[i], s.below_tangent[i]), f)
+    cdef bint ordinary = is_ordinary(y) & (fabs(s.log[i]) * (fabs(2 - f.p) + 1) < ORDINARY_EXPONENT)
+    g.value = g.value if ordinary else NAN
+    return dual(
+        zero.value if y == 0 else g.value,
+        zero.first if y == 0 else g.first,
+        zero.second if y == 0 else g.second,
+    )
+
+
+cdef void times_shapes(
+    const Block* b, const double* scale, Ratios* ratios, Output out
+) noexcept nogil:
+    cdef const double* y = b.y
+    cdef const double* p = b.p
     cdef Form f = form_of(p[0])
-    for i in range(n):
-        value = 2 * ordinary_mean_power(mu[i], vlog(mu[i]), p[i])
-        out[i] = value if (p[i] >= 1) | (p[i] < 0) else NAN
-    for i in range(n):
-        out[i] *= ordinary_shape(y[i], mu[i], f if same_p else form_of(p[i]), &r)
+    cdef Py_ssize_t i
+    find_ratios(b, ratios)
+    if b.same_p:
+        for i in range(b.n):
+            out[i] = scale[i] * ordinary_shape(ratios, i, y[i], f).value
+    else:
+        for i in range(b.n):
+            out[i] = scale[i] * ordinary_shape(ratios, i, y[i], form_of(p[i])).value
+
+
+cdef void times_zero_shapes(const Block* b, const double* scale, Output out) noexcept nogil:
+    cdef const double* p = b.p
+    cdef double at_zero = form_of(p[0]).at_zero
+    cdef Py_ssize_t i
+    if b.same_p:
+        for i in range(b.n):
+            out[i] = scale[i] * at_zero
+    else:
+        for i in range(b.n):
+            out[i] = scale[i] * form_of(p[i]).at_zero
+
+
+cdef void ordinary_deviances(const Block* b, Output out) noexcept nogil:
+    cdef double[BLOCK] log_mu, scale, kept_scale, kept_out
+    cdef const double* p = b.p
+    cdef Ratios ratios
+    cdef Nonzero rest
+    cdef Py_ssize_t i
+    mean_powers(b, log_mu, scale)
+    for i in range(b.n):
+        scale[i] *= 2. if (p[i] >= 1) | (p[i] < 0) else NAN
+    if not is_mostly_zero(b):
+        times_shapes(b, scale, &ratios, out)
+        return
+    times_zero_shapes(b, scale, out)
+    keep_nonzero(b, &rest)
+    gather(rest.block.n, rest.index, scale, kept_scale)
+    times_shapes(&rest.block, kept_scale, &ratios, kept_out)
+    scatter(rest.block.n, rest.index, kept_out, out)
 
 
 cdef void deviance_block(const Block* b, Output out) noexcept nogil:
@@ -201,10 +247,8 @@ cdef void deviance_block(const Block* b, Output out) noexcept nogil:
     cdef const double* y = b.y
     cdef const double* mu = b.mu
     cdef double gap
-    if not b.same_p:
-        deviance_loop(b.n, y, mu, b.p, False, out)
-    elif b.p[0] != 0:
-        deviance_loop(b.n, y, mu, b.p, True, out)
+    if not b.same_p or b.p[0] != 0:
+        ordinary_deviances(b, out)
     else:
         for i in range(b.n):
             gap = y[i] - mu[i]

@@ -6,7 +6,7 @@ cdef extern from *:
     typedef double* __restrict cytweedie_output;
     #if !defined(__GNUC__)
     #define CYTWEEDIE_LANES 1
-    typedef double cytweedie_lanes;
+    #define CYTWEEDIE_VECTOR(n)
     #else
     #if defined(__AVX512F__)
     #define CYTWEEDIE_LANES 8
@@ -15,14 +15,18 @@ cdef extern from *:
     #else
     #define CYTWEEDIE_LANES 2
     #endif
-    typedef double cytweedie_lanes
-        __attribute__((vector_size(8 * CYTWEEDIE_LANES), aligned(8), may_alias));
+    #define CYTWEEDIE_VECTOR(n) __attribute__((vector_size(8 * (n)), aligned(8), may_alias))
     #endif
+    #define CYTWEEDIE_QUARTET (CYTWEEDIE_LANES < 4 ? CYTWEEDIE_LANES : 4)
+    typedef double cytweedie_lanes CYTWEEDIE_VECTOR(CYTWEEDIE_LANES);
+    typedef double cytweedie_quartet CYTWEEDIE_VECTOR(CYTWEEDIE_QUARTET);
     """
     ctypedef double* Output "cytweedie_output"  # overlaps nothing else that the function reads
     ctypedef double Lanes "cytweedie_lanes"  # one vector register
+    ctypedef double Quartet "cytweedie_quartet"  # the same, but of at most four doubles
     enum:
         LANES "CYTWEEDIE_LANES"
+        QUARTET "CYTWEEDIE_QUARTET"
 
 
 cdef union Bits:
@@ -50,18 +54,26 @@ cdef inline double smaller(double a, double b) noexcept nogil:
     return b if a > b else a
 
 
-cdef inline double split_exp(double x, double* scale) noexcept nogil:
-    """exp(x) = scale * (1 + result), with x held within +-LARGEST_EXPONENT."""
+cdef struct Exponential:
+    # exp(x) = scale * (1 + linear + curved), where the scale is a power of 2.
+    double scale
+    double linear
+    double curved
+
+
+cdef inline Exponential split_exp(double x) noexcept nogil:
+    """For x within +-LARGEST_EXPONENT."""
+    cdef Exponential e
     cdef Bits rounded
-    x = smaller(larger(x, -LARGEST_EXPONENT), LARGEST_EXPONENT)
     rounded.real = x * (1 / LOG_2) + ROUNDER
     cdef double k = rounded.real - ROUNDER
     cdef double r = x - k * LOG_2_HIGH - k * LOG_2_LOW
     cdef double r2 = r * r
     cdef double r4 = r2 * r2
     rounded.integer = (rounded.integer + 1023) << 52
-    scale[0] = rounded.real
-    return r + r2 * (
+    e.scale = rounded.real
+    e.linear = r
+    e.curved = r2 * (
         (1. / 2 + r * (1. / 6) + r2 * (1. / 24 + r * (1. / 120)))
         + r4 * (
             (1. / 720 + r * (1. / 5040) + r2 * (1. / 40320 + r * (1. / 362880)))
@@ -70,19 +82,32 @@ cdef inline double split_exp(double x, double* scale) noexcept nogil:
             )
         )
     )
+    return e
+
+
+cdef inline double saturate(double x) noexcept nogil:
+    return smaller(larger(x, -LARGEST_EXPONENT), LARGEST_EXPONENT)
+
+
+cdef inline double vexp_in_range(double x) noexcept nogil:
+    cdef Exponential e = split_exp(x)
+    return e.scale + e.scale * (e.linear + e.curved)
 
 
 cdef inline double vexp(double x) noexcept nogil:
     """exp(x), saturating near the ends of the normal doubles."""
-    cdef double scale
-    cdef double excess = split_exp(x, &scale)
-    return scale + scale * excess
+    return vexp_in_range(saturate(x))
 
 
 cdef inline double vexpm1(double x) noexcept nogil:
-    cdef double scale
-    cdef double excess = split_exp(x, &scale)
-    return (scale - 1) + scale * excess
+    cdef Exponential e = split_exp(saturate(x))
+    return (e.scale - 1) + e.scale * (e.linear + e.curved)
+
+
+cdef inline double exp_above_tangent(double x) noexcept nogil:
+    """exp(x) - 1 - x, with relative accuracy near zero, for x in range."""
+    cdef Exponential e = split_exp(x)
+    return ((e.scale - 1) + (e.scale * e.linear - x)) + e.scale * e.curved
 
 
 cdef inline double vexp_unlimited(double x) noexcept nogil:
@@ -93,7 +118,7 @@ cdef inline double vexp_unlimited(double x) noexcept nogil:
 
 cdef inline double relative_to_top(double exponent) noexcept nogil:
     """exp of a term's exponent less the largest; the floor keeps slow subnormals out of sums."""
-    return vexp(larger(exponent, -300))
+    return vexp_in_range(larger(exponent, -300))
 
 
 cdef inline double atanh_excess(double w) noexcept nogil:
@@ -109,31 +134,53 @@ cdef inline double atanh_excess(double w) noexcept nogil:
     )
 
 
-cdef inline double vlog(double x) noexcept nogil:
-    """log(x) for a positive normal x."""
+cdef struct Logarithm:
+    double value
+    double below_tangent  # x - 1 - log x
+
+
+cdef inline double binary_exponent(double x, double* fraction) noexcept nogil:
+    """The k of x = 2^k (1 + fraction), with 1 + fraction within a factor sqrt(2) of 1."""
     cdef Bits mantissa, exponent, one, root_half
     one.real = 1
     root_half.real = 0.7071067811865476
     mantissa.real = x
     cdef uint64_t shifted = mantissa.integer + (one.integer - root_half.integer)
-    mantissa.integer = ((shifted << 12) >> 12) + root_half.integer
+    mantissa.integer = (shifted & 0xFFFFFFFFFFFFFULL) + root_half.integer
     exponent.real = ROUNDER
     exponent.integer += shifted >> 52
-    cdef double k = exponent.real - (ROUNDER + 1023)
-    cdef double f = mantissa.real - 1
+    fraction[0] = mantissa.real - 1
+    return exponent.real - (ROUNDER + 1023)
+
+
+cdef inline double log_deficit(double f) noexcept nogil:
+    """f - log(1 + f), for such a fraction."""
     cdef double s = f / (2 + f)
     cdef double w = s * s
-    return k * LOG_2_HIGH + (f - (s * (f - 2 * w * atanh_excess(w)) - k * LOG_2_LOW))
+    return s * (f - 2 * w * atanh_excess(w))
+
+
+cdef inline double vlog(double x) noexcept nogil:
+    """log(x) for a positive normal x."""
+    cdef double f
+    cdef double k = binary_exponent(x, &f)
+    return k * LOG_2_HIGH + (f - (log_deficit(f) - k * LOG_2_LOW))
+
+
+cdef inline Logarithm vlog_near_one(double x, double excess) noexcept nogil:
+    """With relative accuracy near 1, from an unrounded excess = x - 1."""
+    cdef Logarithm result
+    cdef double f
+    cdef double k = binary_exponent(x, &f)
+    f = excess if k == 0 else f
+    cdef double deficit = log_deficit(f) - k * LOG_2
+    result.value = f - deficit
+    result.below_tangent = (excess - f) + deficit
+    return result
 
 
 cdef inline double vlog1p(double x) noexcept nogil:
-    cdef double rounded = 1 + x
-    return vlog(rounded) + (x - (rounded - 1)) / rounded
-
-
-cdef inline double vlog_near_one(double x, double excess) noexcept nogil:
-    """log(x), with relative accuracy near 1 from an unrounded excess = x - 1."""
-    return vlog(x) + (excess - (x - 1) if fabs(excess) < 0.25 else 0.)
+    return vlog_near_one(1 + x, x).value
 
 
 cdef inline double cosine_pair(double n, double square, double rest) noexcept nogil:

@@ -25,7 +25,9 @@ cdef void evaluate(void** scratch, const Block* b, double* out) noexcept nogil:
     cdef Workspace* w = workspace(scratch)
     if w == NULL:
         out[0] = NAN
-    elif b.operation == LOG_DENSITY:
+        return
+    w.terms_to_keep = KEPT_TERMS if b.same_p and b.total_rows >= 16 else FEW_TERMS
+    if b.operation == LOG_DENSITY:
         log_density_block(w, b, out)
     elif b.operation == DENSITY:
         log_density_block(w, b, out)

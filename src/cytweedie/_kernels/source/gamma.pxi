@@ -19,7 +19,7 @@ cdef inline double lower_share(double shape, double z) noexcept nogil:
 
 cdef void lower_ratios(int n, const double* shape, double z, Output ratio) noexcept nogil:
     """sum z^k / ((shape + 1) ... (shape + k)); NaN where that is slow."""
-    cdef double[2 * KEPT_TERMS] term, scale
+    cdef double[MAX_TERMS] term, scale
     cdef double numerator, denominator, power, factor, done = 0
     cdef int i, k
     for i in range(n):
@@ -47,7 +47,7 @@ cdef void lower_ratios(int n, const double* shape, double z, Output ratio) noexc
 
 cdef void upper_ratios(int n, const double* shape, double z, Output ratio) noexcept nogil:
     """shape / (z + 1 - shape + 1 (shape - 1) / (z + 3 - shape + ...)); NaN where that is slow."""
-    cdef double[2 * KEPT_TERMS] earlier_top, earlier_bottom, change
+    cdef double[MAX_TERMS] earlier_top, earlier_bottom, change
     cdef double top, bottom, old_top, old_bottom, a, b, alpha, done = 0, scale = 1 / z
     cdef int i, k
     for i in range(n):
@@ -86,7 +86,7 @@ cdef double contour_ratio(Workspace* w, double shape, double z) noexcept nogil:
 
 cdef void gamma_ratios(int n, const double* shape, double z, Output ratio) noexcept nogil:
     """For ascending shapes, a multiple of WIDEST in number."""
-    cdef double[2 * KEPT_TERMS] lower
+    cdef double[MAX_TERMS] lower
     cdef int i, split = 0
     while split < n and not uses_lower(shape[split], z):
         split += 1

@@ -89,7 +89,7 @@ cdef void draw_block(Workspace* w, const Block* b, Output out) noexcept nogil:
     cdef double jump
     cdef uint64_t attempt
     cdef Py_ssize_t i, n = b.n
-    scale_loop(n, mu, phi, p, log_mu, scale)
+    find_scales(b, 1, log_mu, scale)
     for i in range(n):
         rate[i] = scale[i] / (2 - p[i])
         at_zero[i] = vexp(-smaller(larger(rate[i], 0), SEARCH_RATE))

@@ -89,22 +89,32 @@ cdef void make_slopes(
 
 
 cdef inline void fetch_terms(Workspace* w, Window* window, bint with_slopes) noexcept nogil:
-    """Early terms are kept for the next row; any others overwrite them."""
-    cdef int end
-    if window.stride > 1 or window.first + window.count > KEPT_TERMS:
-        window.start = w.terms_made = w.slopes_made = 0
-        make_terms(w, 0, window.count, window.first, window.stride)
+    cdef Terms* terms = &w.terms
+    cdef double last = window.first + (window.count - 1) * window.stride
+    window.start = KEPT_TERMS
+    if last > w.terms_to_keep:
+        make_terms(w, KEPT_TERMS, window.count, window.first, window.stride)
         if with_slopes:
-            make_slopes(w, 0, window.count, window.first, window.stride)
+            make_slopes(w, KEPT_TERMS, window.count, window.first, window.stride)
         return
-    window.start = <int>window.first - 1
-    end = (window.start + window.count + WIDEST - 1) // WIDEST * WIDEST
+    cdef int k, kept, end = (<int>last + WIDEST - 1) // WIDEST * WIDEST
     if end > w.terms_made:
         make_terms(w, w.terms_made, end - w.terms_made, w.terms_made + 1, 1)
         w.terms_made = end
     if with_slopes and end > w.slopes_made:
         make_slopes(w, w.slopes_made, end - w.slopes_made, w.slopes_made + 1, 1)
         w.slopes_made = end
+    if window.stride == 1:
+        window.start = <int>window.first - 1
+        return
+    for k in range(window.count):
+        kept = <int>window.first - 1 + k * <int>window.stride
+        terms.log_j[KEPT_TERMS + k] = terms.log_j[kept]
+        terms.count_error[KEPT_TERMS + k] = terms.count_error[kept]
+        terms.shape_error[KEPT_TERMS + k] = terms.shape_error[kept]
+        if with_slopes:
+            terms.shape_first[KEPT_TERMS + k] = terms.shape_first[kept]
+            terms.shape_second[KEPT_TERMS + k] = terms.shape_second[kept]
 
 
 cdef inline double sum_series(
@@ -132,7 +142,7 @@ cdef inline double sum_series(
 
 
 cdef double series(Workspace* w, double t) noexcept nogil:
-    cdef double[2 * KEPT_TERMS] divergence, term
+    cdef double[MAX_TERMS] divergence, term
     cdef Window window = series_window(w, t)
     fetch_terms(w, &window, False)
     return sum_series(w, &window, divergence, term)
@@ -140,7 +150,7 @@ cdef double series(Workspace* w, double t) noexcept nogil:
 
 cdef Jet series_jet(Workspace* w, double t) noexcept nogil:
     """C with derivatives at fixed j. They lose a factor m / c^2, so this is not for p near 2."""
-    cdef double[2 * KEPT_TERMS] divergence, weight
+    cdef double[MAX_TERMS] divergence, weight
     cdef Window window = series_window(w, t)
     fetch_terms(w, &window, True)
     cdef Jet result = flat_jet(sum_series(w, &window, divergence, weight))

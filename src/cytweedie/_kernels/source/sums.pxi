@@ -58,37 +58,26 @@ cdef struct RowTerms:
     double[BLOCK] weight
 
 
-cdef inline void add_half_deviance(
-    int n, const double* scale, const double* log_mu, double[3][BLOCK] shape, double* scalars
-) noexcept nogil:
-    cdef Dual half
-    cdef int i
-    for i in range(n):
-        half = with_mean_power(dual(shape[0][i], shape[1][i], shape[2][i]), log_mu[i])
-        shape[1][i] = half.first
-        shape[2][i] = half.second
-    for i in range(3):
-        scalars[i] += weighted_sum(n, shape[i], scale)
-
-
-cdef void find_ratios(
+cdef void add_deviance(
     const Responses* r, double p, const double* log_mu, const double* scale, Output delta,
     double* scalars,
 ) noexcept nogil:
     """Set delta = y / mu - 1 and add up the deviance. scale is mass * mu^c."""
     cdef double[3][BLOCK] shape
-    cdef double[BLOCK] kept_log_mu, kept_scale, kept_delta, zero_scale
+    cdef double[BLOCK] kept_log_mu, kept_scale, kept_delta, zero_scale, moment
     cdef Dual row
     cdef Form f = form_of(p)
-    cdef double log_ratio, ratio
+    cdef double log_ratio, ratio, curved
     cdef int i, kept = r.n_nonzero
     gather(kept, r.index, log_mu, kept_log_mu)
     gather(kept, r.index, scale, kept_scale)
     for i in range(kept):
         log_ratio = r.log_y[i] - kept_log_mu[i]
-        ratio = vexp(log_ratio)
-        kept_delta[i] = vexpm1(log_ratio)
-        row = positive_shape(ratio, kept_delta[i], log_ratio, f)
+        curved = exp_above_tangent(log_ratio)
+        kept_delta[i] = log_ratio + curved
+        ratio = vexp_in_range(log_ratio)
+        row = positive_shape(ratio, kept_delta[i], Logarithm(log_ratio, curved), f)
+        row = with_mean_power(row, kept_log_mu[i])
         shape[0][i] = row.value if fabs(log_ratio) * (fabs(2 - p) + 1) < LARGEST_EXPONENT else NAN
         shape[1][i] = row.first
         shape[2][i] = row.second
@@ -96,16 +85,23 @@ cdef void find_ratios(
         if r.nonzero_y[i] < 0:
             shape[0][i] = 1 / (2 - p) + (1 + kept_delta[i]) / (1 - p)
             kept_delta[i] = -2 - kept_delta[i]
-    add_half_deviance(kept, kept_scale, kept_log_mu, shape, scalars)
+    for i in range(3):
+        scalars[i] += weighted_sum(kept, shape[i], kept_scale)
     if kept < r.n:
-        row = zero_shape(f)
+        # Zeros share one shape, so only the moments of log mu are needed.
         for i in range(r.n):
             delta[i] = -1
             zero_scale[i] = scale[i] * (1. if r.y[i] == 0 else 0.)
-            shape[0][i], shape[1][i], shape[2][i] = row.value, row.first, row.second
-        add_half_deviance(r.n, zero_scale, log_mu, shape, scalars)
-    for i in range(kept):
-        delta[r.index[i]] = kept_delta[i]
+            moment[i] = -zero_scale[i] * log_mu[i]
+        row = times(zero_shape(f), dual(
+            weighted_sum(r.n, zero_scale, NULL),
+            weighted_sum(r.n, moment, NULL),
+            -weighted_sum(r.n, moment, log_mu),
+        ))
+        scalars[0] += row.value
+        scalars[1] += row.first
+        scalars[2] += row.second
+    scatter(kept, r.index, kept_delta, delta)
 
 
 cdef void mean_terms(
@@ -129,7 +125,7 @@ cdef void mean_terms(
         exponent = (2 - p) * log_mu[i]
         value = r.mass[i] * vexp(exponent)
         scale[i] = value if exponent < LARGEST_EXPONENT else NAN
-    find_ratios(r, p, log_mu, scale, delta, scalars)
+    add_deviance(r, p, log_mu, scale, delta, scalars)
     for i in range(n):
         terms.score[i] = scale[i] * delta[i] * slope[i]
         terms.score_slope[i] = -log_mu[i] * terms.score[i]
@@ -198,6 +194,7 @@ cdef void add_normaliser_sums(
         return
     log_dispersions_from(r, request.p, request.origin, t)
     if request.kind == NORMALISER:
+        w.terms_to_keep = KEPT_TERMS
         for i in range(n):
             p[i] = request.p
         find_correction_jets(w, n, t, p, total_rows * n / r.n, jets)
@@ -241,6 +238,7 @@ cdef bint scan(
         return False
     open_workspace(&w)
     set_power(&w, p)
+    w.terms_to_keep = KEPT_TERMS
     for j in range(n_bins + n_shifts):
         lattice[j] = correction(&w, origin + j * step)
     for j in range(n_bins):

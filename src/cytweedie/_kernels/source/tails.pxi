@@ -47,7 +47,7 @@ cdef double mixture_tail(
     span(&window, below, above)
     fetch_terms(w, &window, False)
 
-    cdef double[2 * KEPT_TERMS] shape, ratio, log_count, log_gamma, exponent
+    cdef double[MAX_TERMS] shape, ratio, log_count, log_gamma, exponent
     cdef const double* log_j = &w.terms.log_j[window.start]
     cdef const double* count_error = &w.terms.count_error[window.start]
     cdef const double* shape_error = &w.terms.shape_error[window.start]

@@ -3,18 +3,21 @@
 
 cdef enum:
     EXPANSION_TERMS = 12
-    KEPT_TERMS = 64  # of the series, from j = 1
+    MAX_TERMS = 128  # that one row can need
+    FEW_TERMS = 64  # from j = 1, are always kept for the next row
+    KEPT_TERMS = 512  # are kept when many rows share p
     PANEL = 16  # nodes of the contour integral that are made and summed together
     KEPT_PANELS = 64
 
 
 cdef struct Terms:
-    # The parts of the series' terms that do not depend on y or phi.
-    double[2 * KEPT_TERMS] log_j
-    double[2 * KEPT_TERMS] count_error  # stirling_error(j)
-    double[2 * KEPT_TERMS] shape_error  # stirling_error(j a)
-    double[2 * KEPT_TERMS] shape_first  # its derivatives in log a
-    double[2 * KEPT_TERMS] shape_second
+    # The parts of the series' terms that do not depend on y or phi: the kept ones, and then
+    # room for one row's own.
+    double[KEPT_TERMS + MAX_TERMS] log_j
+    double[KEPT_TERMS + MAX_TERMS] count_error  # stirling_error(j)
+    double[KEPT_TERMS + MAX_TERMS] shape_error  # stirling_error(j a)
+    double[KEPT_TERMS + MAX_TERMS] shape_first  # its derivatives in log a
+    double[KEPT_TERMS + MAX_TERMS] shape_second
 
 
 cdef struct Panel:
@@ -64,6 +67,7 @@ cdef struct Workspace:
     double expansion_limit  # in x
     int expansion_orders  # how many rows of `expansion` are made
     double[3][EXPANSION_TERMS] expansion
+    int terms_to_keep
     int terms_made
     int slopes_made
     Terms terms
@@ -73,6 +77,7 @@ cdef struct Workspace:
 
 cdef inline void open_workspace(Workspace* w) noexcept nogil:
     w.p = w.table.p = NAN
+    w.terms_to_keep = FEW_TERMS
     w.contour = NULL
     w.table.starts = NULL
     w.table.pool = NULL
