@@ -119,3 +119,8 @@ cdef struct Kernels:
         double p, double origin, double step, int n_bins, const double* histogram,
         int n_shifts, double* out,
     ) noexcept nogil
+
+
+cdef inline double* aligned(void* memory) noexcept nogil:
+    """The next cache line's start. A vector that straddles two lines is slow to update."""
+    return <double*>((<size_t>memory + 63) // 64 * 64)

@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport calloc, free
+from libc.string cimport memset
 
 from cytweedie._kernels.dispatch cimport active
 from cytweedie._kernels.interface cimport *
@@ -94,6 +95,7 @@ cdef class SumPass(Pass):
     cdef Request* requests
     cdef int n_requests
     cdef Py_ssize_t size
+    cdef Py_ssize_t stride  # between tasks' sums
     cdef double* partial
 
     def __dealloc__(self):
@@ -113,9 +115,10 @@ cdef class SumPass(Pass):
                         break
                     start = task * self.task_rows
                     stop = min(start + self.task_rows, self.n_rows)
+                    memset(self.partial + task * self.stride, 0, self.size * sizeof(double))
                     if not self.kernels.add_sums(
                         scratches, &self.rows, start, stop, self.n_requests, self.requests,
-                        self.partial + task * self.size,
+                        self.partial + task * self.stride,
                     ):
                         raise MemoryError()
         finally:
@@ -152,17 +155,21 @@ def add_sums(chunk, layout, centres, double link, list requests):
         cost += job.design_cost if request.kind < NORMALISER else 4
     # Each task clears and adds a copy of the sums, which should stay a small part of its work.
     cdef Py_ssize_t most = <Py_ssize_t>min(
-        MAX_TASKS, job.rows.n * cost / (30. * job.size + 1), MAX_PARTIAL_SUMS / (job.size + 1.)
+        MAX_TASKS, job.rows.n * cost / (100. * job.size + 1), MAX_PARTIAL_SUMS / (job.size + 1.)
     )
     job.split(job.rows.n, cost, max(most, 1))
-    cdef cnp.npy_intp[2] shape = [job.n_tasks, job.size]
-    cdef cnp.ndarray partial = cnp.PyArray_ZEROS(2, shape, cnp.NPY_DOUBLE, 0)
-    job.partial = <double*>cnp.PyArray_DATA(partial)
+    job.stride = (job.size + WIDEST - 1) // WIDEST * WIDEST
+    cdef cnp.ndarray memory = np.empty(job.n_tasks * job.stride + WIDEST)
+    job.partial = aligned(cnp.PyArray_DATA(memory))
     job.run()
-    if job.n_tasks == 1:
-        return partial[0]
-    with np.errstate(invalid="ignore", over="ignore"):  # the optimiser backs away from these
-        return partial.sum(axis=0)
+    cdef cnp.ndarray total = np.zeros(job.size)
+    cdef double* sums = <double*>cnp.PyArray_DATA(total)
+    cdef Py_ssize_t task, k
+    with nogil:
+        for task in range(job.n_tasks):
+            for k in range(job.size):
+                sums[k] += job.partial[task * job.stride + k]
+    return total
 
 
 cdef class PredictPass(Pass):

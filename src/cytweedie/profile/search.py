@@ -229,6 +229,8 @@ def _towards_summit(piece: Piece, matters: bool) -> float | None:
 
 
 def _is_solved(piece: Piece, p: float) -> bool:
-    """A crossing this close to an evaluated point is as accurate as that point."""
+    """Beside a fit, only the cubic term is in doubt; it varies on the scale of p - 1 or 2 - p."""
     nearer = piece.left if p - piece.left.p < piece.right.p - p else piece.right
-    return abs(p - nearer.p) < min(1e-4, 1e-2 * (piece.right.p - piece.left.p)) + 1e-9
+    distance, scale = abs(p - nearer.p), min(p - 1, 2 - p if piece.scale.has_zeros else 1)
+    doubt = abs(nearer.curvature) * distance**3 / scale
+    return distance < 1e-9 or (doubt < PRECISION * abs(nearer.slope) and not piece.jump())

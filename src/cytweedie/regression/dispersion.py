@@ -18,7 +18,7 @@ from cytweedie.regression.sums import Request
 
 # From this power up, every stationary point in s is a maximum, so there is only one: its
 # curvature is a sum over rows of C_tt + C_t - 1/2, which is negative for every t.
-UNIMODAL_POWER = 1.33
+UNIMODAL_POWER = 1.22
 MAX_STEPS = 80
 MOST_MODES = 4
 MOST_POINTS = 1 << 16

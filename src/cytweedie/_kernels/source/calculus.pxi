@@ -1,5 +1,9 @@
 # Numbers that carry their first and second derivatives.
 
+cdef enum:
+    OUTPUTS = 6  # the fields of a Jet
+    MAX_TERMS = 128  # of a sum; the longest, in a tail near p = 1.75, has about 90
+
 
 cdef struct Dual:
     # A function of one variable.
@@ -103,22 +107,25 @@ cdef inline Jet flat_jet(double value) noexcept nogil:
     return result
 
 
-cdef inline void add_term(Jet* sums, Jet term) noexcept nogil:
-    """Add a term of a sum, given its value and the derivatives of its logarithm."""
-    sums.value += term.value
-    sums.t += term.value * term.t
-    sums.p += term.value * term.p
-    sums.tt += term.value * (term.tt + term.t * term.t)
-    sums.tp += term.value * (term.tp + term.t * term.p)
-    sums.pp += term.value * (term.pp + term.p * term.p)
+cdef inline void store_term(double[OUTPUTS][MAX_TERMS] parts, int k, Jet term) noexcept nogil:
+    """A term of a sum with its derivatives, given its value and those of its logarithm."""
+    parts[0][k] = term.value
+    parts[1][k] = term.value * term.t
+    parts[2][k] = term.value * term.p
+    parts[3][k] = term.value * (term.tt + term.t * term.t)
+    parts[4][k] = term.value * (term.tp + term.t * term.p)
+    parts[5][k] = term.value * (term.pp + term.p * term.p)
 
 
-cdef inline void add_log_derivatives(Jet* result, Jet sums) noexcept nogil:
-    """Add the derivatives of the logarithm of a sum that `add_term` made."""
-    cdef double inverse = 1 / sums.value
-    cdef double t = sums.t * inverse, p = sums.p * inverse
+cdef inline void add_log_derivatives(
+    Jet* result, double[OUTPUTS][MAX_TERMS] parts, int count
+) noexcept nogil:
+    """Add the derivatives of the logarithm of the stored terms' sum."""
+    cdef double inverse = 1 / inline_sum(count, parts[0], NULL)
+    cdef double t = inline_sum(count, parts[1], NULL) * inverse
+    cdef double p = inline_sum(count, parts[2], NULL) * inverse
     result.t += t
     result.p += p
-    result.tt += sums.tt * inverse - t * t
-    result.tp += sums.tp * inverse - t * p
-    result.pp += sums.pp * inverse - p * p
+    result.tt += inline_sum(count, parts[3], NULL) * inverse - t * t
+    result.tp += inline_sum(count, parts[4], NULL) * inverse - t * p
+    result.pp += inline_sum(count, parts[5], NULL) * inverse - p * p

@@ -267,33 +267,37 @@ cdef Jet contour_jet(Workspace* w, double t) noexcept nogil:
     cdef Quadrature mean = integrate(w, w.p, HEIGHT, held, 0)
     if w.contour == NULL:
         return flat_jet(NAN)
-    cdef Jet term, sums = flat_jet(0), result = flat_jet(correction_from(mean, t, held, w.q))
-    cdef double[PANEL] level, weight
+    cdef Jet term, result = flat_jet(correction_from(mean, t, held, w.q))
+    cdef double[OUTPUTS][MAX_TERMS] parts  # the running sums, then one panel's terms
     cdef const Panel* panel
+    cdef double level
     cdef int64_t index
-    cdef int k
+    cdef int k, output
+    for output in range(OUTPUTS):
+        memset(parts[output], 0, PANEL * sizeof(double))
     for index in range(mean.first, mean.last + 1):
         panel = fetch_panel(w.contour, w.p, index, True)
         for k in range(PANEL):
-            level[k] = vexp(smaller(panel.log_level[k] - held, 10))
-            weight[k] = relative_to_top(
-                panel.log_slope[k] - held - level[k] + panel.log_height[k] - mean.top
+            level = vexp(smaller(panel.log_level[k] - held, 10))
+            term.value = relative_to_top(
+                panel.log_slope[k] - held - level + panel.log_height[k] - mean.top
             )
-        for k in range(PANEL):
-            term.value = weight[k]
-            term.t = level[k]
-            term.tt = -level[k]
-            term.tp = level[k] * panel.level_first[k]
+            term.t = level
+            term.tt = -level
+            term.tp = level * panel.level_first[k]
             term.p = panel.weight_first[k] - term.tp
             term.pp = (
                 panel.weight_second[k] - term.tp * panel.level_first[k]
-                - level[k] * panel.level_second[k]
+                - level * panel.level_second[k]
             )
-            add_term(&sums, term)
+            store_term(parts, PANEL + k, term)
+        for output in range(OUTPUTS):
+            for k in range(PANEL):
+                parts[output][k] += parts[output][PANEL + k]
     result.t = -1.5
     result.p = (t - held) / (w.q * w.q)
     result.pp = -2 * result.p / w.q
-    add_log_derivatives(&result, sums)
+    add_log_derivatives(&result, parts, PANEL)
     return result
 
 

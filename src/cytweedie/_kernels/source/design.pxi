@@ -14,29 +14,25 @@ cdef struct DesignBlock:
     const Rows* rows
     Py_ssize_t start
     int n
+    void* memory
     double* dense  # centred, BLOCK apart, the constant first
-    int32_t* codes  # BLOCK apart
+    int32_t* codes  # BLOCK apart: each category's raw column, and then each one's lane
     double* weighted  # each row's dense lanes
 
 
 cdef bint open_design(DesignBlock* x, const Rows* rows) noexcept nogil:
     cdef int i
     x.rows = rows
-    x.dense = <double*>calloc((rows.n_dense + TOGETHER) * BLOCK, sizeof(double))
-    x.codes = <int32_t*>malloc((rows.n_codes + 1) * BLOCK * sizeof(int32_t))
-    x.weighted = <double*>calloc(rows.dense_lanes * BLOCK, sizeof(double))
-    if x.dense == NULL or x.codes == NULL or x.weighted == NULL:
-        close_design(x)
+    cdef size_t n_dense = rows.n_dense + WIDEST
+    x.memory = calloc((n_dense + rows.dense_lanes + rows.n_codes + 1) * BLOCK, sizeof(double))
+    if x.memory == NULL:
         return False
+    x.dense = aligned(x.memory)
+    x.weighted = x.dense + n_dense * BLOCK
+    x.codes = <int32_t*>(x.weighted + rows.dense_lanes * BLOCK)
     for i in range(BLOCK):
         x.dense[i] = 1
     return True
-
-
-cdef void close_design(DesignBlock* x) noexcept nogil:
-    free(x.dense)
-    free(x.codes)
-    free(x.weighted)
 
 
 cdef inline void load_dense(
@@ -56,29 +52,32 @@ cdef inline void load_dense(
 
 
 cdef inline void load_codes(
-    const Column* column, Py_ssize_t start, int n, int32_t* out
+    const Column* column, Py_ssize_t start, int n, int32_t first, int32_t* out
 ) noexcept nogil:
     cdef Py_ssize_t i
     cdef const char* data = column.data + start * column.itemsize
     if column.itemsize == 1:
         for i in range(n):
-            out[i] = (<const int8_t*>data)[i]
+            out[i] = first + (<const int8_t*>data)[i]
     elif column.itemsize == 2:
         for i in range(n):
-            out[i] = (<const int16_t*>data)[i]
+            out[i] = first + (<const int16_t*>data)[i]
     else:
-        memcpy(out, data, n * sizeof(int32_t))
+        for i in range(n):
+            out[i] = first + (<const int32_t*>data)[i]
 
 
 cdef void load_design(DesignBlock* x, Py_ssize_t start, int n) noexcept nogil:
     cdef const Rows* rows = x.rows
+    cdef int32_t* lanes = x.codes + rows.n_codes * BLOCK
     cdef int k
     x.start = start
     x.n = n
     for k in range(rows.n_dense):
         load_dense(&rows.dense[k], start, n, rows.centres[k], x.dense + (k + 1) * BLOCK)
     for k in range(rows.n_codes):
-        load_codes(&rows.codes[k], start, n, x.codes + k * BLOCK)
+        load_codes(&rows.codes[k], start, n, rows.first_column[k], x.codes + k * BLOCK)
+        load_codes(&rows.codes[k], start, n, rows.first_lane[k], lanes + k * BLOCK)
 
 
 cdef void linear_predictor(const DesignBlock* x, const double* beta, Output eta) noexcept nogil:
@@ -99,10 +98,9 @@ cdef void linear_predictor(const DesignBlock* x, const double* beta, Output eta)
         for i in range(n):
             eta[i] += beta[k] * values[i]
     for k in range(rows.n_codes):
-        values = beta + rows.first_column[k]
         codes = x.codes + k * BLOCK
         for i in range(n):
-            eta[i] += values[codes[i]]
+            eta[i] += beta[codes[i]]
     if rows.sparse_starts != NULL:
         values = beta + rows.n_dense + 1
         starts = rows.sparse_starts + x.start
@@ -117,64 +115,93 @@ cdef inline void add_scaled(int lanes, double scale, const double* row, double* 
         (<Lanes*>out)[k] += scale * (<const Lanes*>row)[k]
 
 
-cdef void add_dense_products(const DesignBlock* x, double* sums) noexcept nogil:
-    cdef const Rows* rows = x.rows
+cdef inline void add_tile(
+    const DesignBlock* x, int first, int lane, bint is_wide, double* sums
+) noexcept nogil:
+    """TOGETHER columns times two vectors: of one row if `is_wide`, else of successive rows."""
+    cdef const double* column = x.dense + first * BLOCK
+    cdef const double* row = x.weighted + lane
     cdef double[TOGETHER][2 * LANES] kept
     cdef Lanes left, right, a0, a1, b0, b1, c0, c1, d0, d1
-    cdef const double* column
-    cdef Py_ssize_t i, width = rows.dense_lanes
-    cdef int k, first = 0, lane, needed
-    while first <= rows.n_dense:
-        column = x.dense + first * BLOCK
-        needed = min(CONSTANT_LANE + first + TOGETHER, CONSTANT_LANE + rows.n_dense + 1)
+    cdef Py_ssize_t k, i = 0, width = x.rows.dense_lanes, other = 0 if is_wide else 1
+    memset(kept, 0, sizeof(kept))
+    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = (<Lanes*>kept[0])[0]
+    while i < x.n:
+        left = (<const Lanes*>(row + i * width))[0]
+        right = (<const Lanes*>(row + (i + other) * width))[1 - other]
+        a0 += column[i] * left
+        a1 += column[i + other] * right
+        b0 += column[BLOCK + i] * left
+        b1 += column[BLOCK + i + other] * right
+        c0 += column[2 * BLOCK + i] * left
+        c1 += column[2 * BLOCK + i + other] * right
+        d0 += column[3 * BLOCK + i] * left
+        d1 += column[3 * BLOCK + i + other] * right
+        i += 1 + other
+    (<Lanes*>kept[0])[0], (<Lanes*>kept[0])[1] = a0, a1
+    (<Lanes*>kept[1])[0], (<Lanes*>kept[1])[1] = b0, b1
+    (<Lanes*>kept[2])[0], (<Lanes*>kept[2])[1] = c0, c1
+    (<Lanes*>kept[3])[0], (<Lanes*>kept[3])[1] = d0, d1
+    for k in range(min(TOGETHER, x.rows.n_dense + 1 - first)):
+        add_scaled(LANES, 1, kept[k], sums + (first + k) * x.rows.lanes + lane)
+        add_scaled(
+            LANES, 1, &kept[k][LANES], sums + (first + k) * x.rows.lanes + lane + LANES * is_wide
+        )
+
+
+cdef void add_dense_products(const DesignBlock* x, double* sums) noexcept nogil:
+    cdef int first = 0, lane, needed
+    if x.n % 2:  # tiles read rows in pairs
+        memset(x.weighted + x.n * x.rows.dense_lanes, 0, x.rows.dense_lanes * sizeof(double))
+    while first <= x.rows.n_dense:
+        needed = CONSTANT_LANE + min(first + TOGETHER, x.rows.n_dense + 1)
         lane = 0
-        while lane < needed:
-            memset(kept, 0, sizeof(kept))
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = (<Lanes*>kept[0])[0]
-            for i in range(x.n):
-                left = (<const Lanes*>(x.weighted + i * width + lane))[0]
-                a0 += column[i] * left
-                b0 += column[BLOCK + i] * left
-                c0 += column[2 * BLOCK + i] * left
-                d0 += column[3 * BLOCK + i] * left
-                if lane + LANES < needed:
-                    right = (<const Lanes*>(x.weighted + i * width + lane))[1]
-                    a1 += column[i] * right
-                    b1 += column[BLOCK + i] * right
-                    c1 += column[2 * BLOCK + i] * right
-                    d1 += column[3 * BLOCK + i] * right
-            (<Lanes*>kept[0])[0], (<Lanes*>kept[0])[1] = a0, a1
-            (<Lanes*>kept[1])[0], (<Lanes*>kept[1])[1] = b0, b1
-            (<Lanes*>kept[2])[0], (<Lanes*>kept[2])[1] = c0, c1
-            (<Lanes*>kept[3])[0], (<Lanes*>kept[3])[1] = d0, d1
-            for k in range(min(TOGETHER, rows.n_dense + 1 - first)):
-                add_scaled(
-                    min(2 * LANES, width - lane), 1, kept[k], sums + (first + k) * rows.lanes + lane
-                )
+        while lane + LANES < needed:
+            add_tile(x, first, lane, True, sums)
             lane += 2 * LANES
+        if lane < needed:
+            add_tile(x, first, lane, False, sums)
         first += TOGETHER
 
 
-cdef inline void add_category_products(
+cdef inline void add_cells(
     const DesignBlock* x, int n_codes, int width, double* sums
 ) noexcept nogil:
-    cdef const Rows* rows = x.rows
     cdef const int32_t* codes = x.codes
-    cdef const int32_t* first_column = rows.first_column
-    cdef const int32_t* first_lane = rows.first_lane
+    cdef const int32_t* lanes = x.codes + n_codes * BLOCK
     cdef const double* weighted = x.weighted
     cdef double* cell
     cdef double weight
-    cdef Py_ssize_t i, lanes = rows.lanes
-    cdef int k, earlier
-    for i in range(x.n):
+    cdef Py_ssize_t i, k, earlier, n = x.n, row_length = x.rows.lanes
+    for i in range(n):
         weight = weighted[CONSTANT_LANE]
         for k in range(n_codes):
-            cell = sums + (first_column[k] + codes[k * BLOCK + i]) * lanes
+            cell = sums + codes[k * BLOCK + i] * row_length
             add_scaled(width, 1, weighted, cell)
             for earlier in range(k):
-                cell[first_lane[earlier] + codes[earlier * BLOCK + i]] += weight
+                cell[lanes[earlier * BLOCK + i]] += weight
         weighted += width
+
+
+cdef inline void add_category_products(
+    const DesignBlock* x, int width, double* sums
+) noexcept nogil:
+    """With a constant number of categories, the compiler unrolls the loops over them."""
+    cdef int n_codes = x.rows.n_codes
+    if n_codes == 1:
+        add_cells(x, 1, width, sums)
+    elif n_codes == 2:
+        add_cells(x, 2, width, sums)
+    elif n_codes == 3:
+        add_cells(x, 3, width, sums)
+    elif n_codes == 4:
+        add_cells(x, 4, width, sums)
+    elif n_codes == 5:
+        add_cells(x, 5, width, sums)
+    elif n_codes == 6:
+        add_cells(x, 6, width, sums)
+    elif n_codes:
+        add_cells(x, n_codes, width, sums)
 
 
 cdef void add_sparse_products(const DesignBlock* x, double* sums) noexcept nogil:
@@ -195,32 +222,37 @@ cdef void add_sparse_products(const DesignBlock* x, double* sums) noexcept nogil
             for earlier in range(first, entry + 1):
                 cell[rows.dense_lanes + columns[earlier]] += product * rows.sparse_values[earlier]
             for k in range(rows.n_codes):
-                cell = sums + (rows.first_column[k] + x.codes[k * BLOCK + i]) * rows.lanes
+                cell = sums + x.codes[k * BLOCK + i] * rows.lanes
                 cell[rows.dense_lanes + columns[entry]] += product
+
+
+cdef inline void weigh_rows(
+    const DesignBlock* x, const double* score, const double* score_slope, const double* weight,
+    int n_dense, int width, Output out,
+) noexcept nogil:
+    cdef const double* dense = x.dense
+    cdef Py_ssize_t i, k
+    for i in range(x.n):
+        out[i * width] = score[i]
+        out[i * width + 1] = score_slope[i]
+        for k in range(n_dense + 1):
+            out[i * width + CONSTANT_LANE + k] = weight[i] * dense[k * BLOCK + i]
 
 
 cdef void add_products(
     DesignBlock* x, const double* score, const double* score_slope, const double* weight,
     double* sums,
 ) noexcept nogil:
-    cdef const Rows* rows = x.rows
-    cdef double* weighted = x.weighted
-    cdef const double* dense = x.dense
-    cdef Py_ssize_t i, k, n_dense = rows.n_dense, width = rows.dense_lanes
-    for i in range(x.n):
-        weighted[0] = score[i]
-        weighted[1] = score_slope[i]
-        weighted[CONSTANT_LANE] = weight[i]
-        for k in range(1, n_dense + 1):
-            weighted[CONSTANT_LANE + k] = weight[i] * dense[k * BLOCK + i]
-        weighted += width
-    add_dense_products(x, sums)
-    # A constant width lets the compiler drop the innermost loop.
+    cdef int width = x.rows.dense_lanes
+    # At a constant width the transposition vectorises; the columns past the last are zero.
     if width == WIDEST:
-        add_category_products(x, rows.n_codes, WIDEST, sums)
+        weigh_rows(x, score, score_slope, weight, WIDEST - CONSTANT_LANE - 1, WIDEST, x.weighted)
+        add_category_products(x, WIDEST, sums)
     else:
-        add_category_products(x, rows.n_codes, width, sums)
-    if rows.sparse_starts != NULL:
+        weigh_rows(x, score, score_slope, weight, x.rows.n_dense, width, x.weighted)
+        add_category_products(x, width, sums)
+    add_dense_products(x, sums)
+    if x.rows.sparse_starts != NULL:
         add_sparse_products(x, sums)
 
 
@@ -234,5 +266,5 @@ cdef bint predict(
         load_design(&x, start, min(stop - start, BLOCK))
         linear_predictor(&x, beta, out + start)
         start += BLOCK
-    close_design(&x)
+    free(x.memory)
     return True

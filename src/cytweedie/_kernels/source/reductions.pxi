@@ -21,9 +21,11 @@ cdef inline double inline_sum(int n, const double* values, const double* weights
         total += product_at(values, weights, i)
         i += LANES
     (<Lanes*>lanes)[0] = total
-    cdef double result = 0
-    for k in range((LANES + 1) // 2):
-        result += lanes[k] + lanes[k + LANES // 2] if LANES > 1 else lanes[0]
+    for k in range(LANES // 2):
+        lanes[k] += lanes[k + LANES // 2]
+    for k in range(LANES // 4):
+        lanes[k] += lanes[k + LANES // 4]
+    cdef double result = lanes[0] + lanes[1] if LANES == 8 else lanes[0]
     for k in range(i, n):
         result += values[k] if weights == NULL else values[k] * weights[k]
     return result

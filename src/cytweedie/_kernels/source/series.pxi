@@ -159,14 +159,15 @@ cdef Jet series_jet(Workspace* w, double t) noexcept nogil:
     cdef double by_q = 1 / w.q, by_c = 1 / w.c, size = window.m * by_q
     cdef double log_a_first = -by_c - by_q, log_a_second = by_q * by_q - by_c * by_c
     # Slopes are taken from the largest term's, or their variance would cancel near p = 1.
-    cdef int k, peak = 0
-    for k in range(window.count):
-        peak = k if weight[k] == 1 else peak
+    cdef int k, peak = 0, count = window.count // WIDEST * WIDEST
+    while peak < count - 1 and weight[peak] < 1:
+        peak += 1
     cdef double gap = (window.first_gap + peak * window.stride) * by_q
     cdef double peak_t = -gap
     cdef double peak_p = by_q * by_q * divergence[peak] + gap * by_c - first[peak] * log_a_first
-    cdef Jet term, sums = flat_jet(0)
-    for k in range(window.count):
+    cdef double[OUTPUTS][MAX_TERMS] parts
+    cdef Jet term
+    for k in range(count):
         gap = (window.first_gap + k * window.stride) * by_q
         term.value = weight[k]
         term.t = -gap - peak_t
@@ -177,11 +178,11 @@ cdef Jet series_jet(Workspace* w, double t) noexcept nogil:
             gap * by_c * (by_c - 2 * by_q) - 2 * by_q * by_q * by_q * divergence[k]
             - second[k] * log_a_first * log_a_first - first[k] * log_a_second
         )
-        add_term(&sums, term)
+        store_term(parts, k, term)
     result.t = peak_t + 0.5
     result.p = peak_p + 0.5 * log_a_first
     result.tt = -size
     result.tp = size * by_c
     result.pp = 0.5 * log_a_second - size * by_c * by_c
-    add_log_derivatives(&result, sums)
+    add_log_derivatives(&result, parts, count)
     return result

@@ -7,16 +7,17 @@
 
 cdef struct Responses:
     # A block's rows, and those among them whose y is not zero.
-    int n
-    const double* y
-    const double* frequency  # may be NULL
-    double[BLOCK] mass  # weight times frequency
-    int n_nonzero
-    int[BLOCK] index
+    double[BLOCK] product  # room for `mass`
     double[BLOCK] nonzero_y
     double[BLOCK] log_y
     double[BLOCK] log_weight
     double[BLOCK] count
+    int[BLOCK] index
+    int n
+    int n_nonzero
+    const double* y
+    const double* mass  # weight times frequency
+    const double* frequency  # may be NULL
 
 
 cdef inline double safe_log(double x) noexcept nogil:
@@ -37,18 +38,22 @@ cdef void load_responses(Responses* r, const Rows* rows, Py_ssize_t start, int n
         r.log_y[i] = safe_log(fabs(r.nonzero_y[i]))
         r.log_weight[i] = 0
         r.count[i] = 1
-    if rows.weights == NULL:
+    cdef const double* weight = NULL if rows.weights == NULL else rows.weights + start
+    r.mass = r.frequency if weight == NULL else weight
+    if r.mass == NULL:
         for i in range(n):
-            r.mass[i] = 1
-    else:
-        memcpy(r.mass, rows.weights + start, n * sizeof(double))
-        gather(kept, r.index, r.mass, r.log_weight)
+            r.product[i] = 1
+        r.mass = r.product
+    if weight != NULL:
+        gather(kept, r.index, weight, r.log_weight)
         for i in range(kept):
             r.log_weight[i] = safe_log(r.log_weight[i])
     if r.frequency != NULL:
         gather(kept, r.index, r.frequency, r.count)
+    if weight != NULL and r.frequency != NULL:
         for i in range(n):
-            r.mass[i] *= r.frequency[i]
+            r.product[i] = weight[i] * r.frequency[i]
+        r.mass = r.product
 
 
 cdef struct RowTerms:
@@ -282,5 +287,5 @@ cdef bint add_sums(
                     <Workspace*>scratches[k], &responses, request, rows.n, sums + request.start
                 )
         start += n
-    close_design(&x)
+    free(x.memory)
     return True

@@ -5,7 +5,6 @@
 cdef enum:
     NODES = 12  # a cell's polynomial has degree 11
     MAX_CELLS = 32768
-    OUTPUTS = 6  # the fields of a Jet
 
 cdef const double TABLE_TOLERANCE = 1e-13
 cdef const double DERIVATIVE_TOLERANCE = 1e-11

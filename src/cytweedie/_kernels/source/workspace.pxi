@@ -3,7 +3,6 @@
 
 cdef enum:
     EXPANSION_TERMS = 12
-    MAX_TERMS = 128  # that one row can need
     FEW_TERMS = 64  # from j = 1, are always kept for the next row
     KEPT_TERMS = 512  # are kept when many rows share p
     PANEL = 16  # nodes of the contour integral that are made and summed together
