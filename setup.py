@@ -4,6 +4,7 @@ import os
 import sysconfig
 from pathlib import Path
 
+import Cython
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
@@ -12,7 +13,7 @@ from setuptools.command.build_ext import build_ext
 KERNELS = Path("src/cytweedie/_kernels")
 
 # The kernels need IEEE arithmetic, but not errno or floating-point traps, which stop vectorising.
-GNU_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv", "-g0", "-w"]
+GNU_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv", "-g0"]
 # A loop vectorises only if everything that it calls is inlined.
 GNU_INLINE = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
 GNU_LEVELS = {
@@ -67,7 +68,8 @@ setup(
     cmdclass={"build_ext": BuildKernels},
     ext_modules=cythonize(
         extensions(),
-        build_dir="build/cython",
+        # The C depends on these versions, which Cython does not notice.
+        build_dir=f"build/cython-{Cython.__version__}-numpy-{numpy.__version__}",
         include_path=["src"],
         compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
     ),

@@ -58,10 +58,11 @@ METHODS = {"exact": EXACT, "series": SERIES, "saddlepoint": SADDLEPOINT}
 
 cdef cnp.ndarray real_array(value, str name):
     """Without a copy wherever numpy's iterator can convert the numbers as it goes."""
-    if type(value) is not np.ndarray:
-        if np.ma.isMaskedArray(value):
+    if not cnp.PyArray_CheckExact(value):
+        if cnp.PyArray_Check(value) and np.ma.isMaskedArray(value):
             value = value.astype(np.float64).filled(np.nan)
-        value = np.asarray(value)
+        # Asking a column directly spares numpy's slow search through its attributes.
+        value = np.asarray(value.__array__() if hasattr(type(value), "__array__") else value)
     cdef cnp.ndarray array = value
     if cnp.PyArray_ISNUMBER(array) and not cnp.PyArray_ISCOMPLEX(array):
         return array
@@ -76,7 +77,7 @@ cdef inline double row_cost(Operation operation, Method method, bint same_p) noe
         return 2
     if operation == DRAW:
         return 30
-    if operation > DRAW:
+    if operation > SADDLEPOINT_ERROR:
         return 2000 if operation == PPF or operation == ISF else 400
     if method == SERIES or not same_p:
         return 60
@@ -438,7 +439,7 @@ cdef void write_derivatives(
 
 cpdef bint has_lazy(tuple arguments) except -1:
     for value in arguments:
-        if not (value is None or type(value) is np.ndarray or PyFloat_Check(value)):
+        if not (value is None or cnp.PyArray_CheckExact(value) or PyFloat_Check(value)):
             if hasattr(type(value), "__dask_graph__"):
                 return True
     return False

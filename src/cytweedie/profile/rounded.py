@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from cytweedie.profile.lattice import SPIKY_POWER
-from cytweedie.profile.likelihoods import Measure, fit_means, moved, slices, total
+from cytweedie.profile.likelihoods import Measure, fit_means, moved, slices
+from cytweedie.profile.pooling import Pools, merge_equal_rows
 from cytweedie.progress import tick
 from cytweedie.regression.chunk import Chunk, Floats
 from cytweedie.regression.dispersion import MAX_STEPS, Climb
@@ -33,7 +34,7 @@ class RoundedLikelihood:
     def __init__(self, problem: Problem, measure: Measure) -> None:
         self.problem = problem
         self.measure = measure
-        self.merged = problem.rows.map(_merge_equal_rows)
+        self.merged = problem.rows.map(merge_equal_rows)
 
     def _sums(self, probes: list[Probe]) -> Floats:
         sums = self.merged.reduce(_logliks, self.problem.basis, self.measure, probes)
@@ -98,7 +99,7 @@ class RoundedLikelihood:
     def _differentiate(self, peaks: list[Point]) -> list[Point]:
         """Each peak comes with its curvature in log phi, and leaves with the profile's."""
         census = self.problem.census
-        # Moving log phi with p as a change of units would keeps the differences well scaled.
+        # Moving log phi with p as a change of units would move it keeps the differences well scaled.
         drift = -census.log_y.total / census.positive
         steps = [STEP * min(p.p - 1, 2 - p.p if census.y.low == 0 else 1) for p in peaks]
         probes: list[Probe] = []
@@ -128,23 +129,6 @@ def _logliks(chunk: Chunk, basis: Basis, measure: Measure, probes: list[Probe]) 
     sums = np.zeros((len(probes), len(probes[0][2])))
     for part in slices(chunk):
         for row, (raw, p, log_phis) in zip(sums, probes, strict=True):
-            mu = chunk_means(part, basis, raw)
-            row += [total(measure.logliks(part, mu, math.exp(s), p), part) for s in log_phis]
+            pools = Pools(part, chunk_means(part, basis, raw))
+            row += [pools.loglik(measure, math.exp(s), p) for s in log_phis]
     return sums
-
-
-def _merge_equal_rows(chunk: Chunk) -> Chunk:
-    """Counts on categories repeat a great deal, and each distinct row costs two tails."""
-    columns = chunk.columns
-    if columns.sparse is not None or not len(chunk.y):
-        return chunk
-    vectors = (chunk.y, chunk.weights, chunk.offset, *columns.dense, *columns.codes)
-    keys = [vector for vector in vectors if vector is not None]
-    order = np.lexsort(keys)
-    differs = np.zeros(len(order), bool)
-    differs[0] = True
-    for key in keys:
-        differs[1:] |= np.diff(key[order]) != 0
-    starts = np.flatnonzero(differs)
-    counts = np.ones(len(order)) if chunk.frequencies is None else chunk.frequencies[order]
-    return replace(chunk.take(order[starts]), frequencies=np.add.reduceat(counts, starts))

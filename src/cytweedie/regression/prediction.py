@@ -83,12 +83,26 @@ class NewRows:
         return np.sort(np.column_stack([self._mean_at(end) for end in ends]), axis=1)
 
     def _variance(self, columns: Columns) -> Floats:
-        raw, variance = self.coefficients.raw, np.empty(columns.n_rows)
-        step = PRODUCTS_AT_ONCE // (len(raw) + 1) + 1
+        """x' cov x for each row."""
+        raw, covariance = self.coefficients.raw, self.fit._covariance
+        width = 1 + len(columns.dense) + len(columns.codes)
+        if columns.sparse is not None:
+            width += int(np.diff(columns.sparse.indptr).max(initial=0))
+        # Picking out one entry of the covariance costs about 30 of a matrix product's operations.
+        by_entry = 30 * width**2 < len(raw) ** 2
+        step = PRODUCTS_AT_ONCE // (width**2 if by_entry else len(raw) + 1) + 1
+        variance = np.empty(columns.n_rows)
         for start in range(0, columns.n_rows, step):
-            rows = slice(start, start + step)
-            x = self.basis.matrix(columns.take(rows))[:, raw]
-            variance[rows] = x.multiply(x @ self.fit._covariance).sum(axis=1)
+            x = self.basis.matrix(columns.take(slice(start, start + step)))[:, raw]
+            if by_entry:
+                filled = np.arange(width) < np.diff(x.indptr)[:, None]
+                index, value = np.zeros(filled.shape, np.intp), np.zeros(filled.shape)
+                index[filled], value[filled] = x.indices, x.data
+                entries = covariance[index[:, :, None], index[:, None, :]]
+                variance[start : start + step] = np.einsum("nij,ni,nj->n", entries, value, value)
+            else:
+                x = x.toarray()
+                variance[start : start + step] = np.einsum("ni,ni->n", x @ covariance, x)
         return np.maximum(variance, 0)
 
     def zero(self) -> Floats:

@@ -16,7 +16,7 @@ from cytweedie.regression.optimise import Point, Start, optimise
 from cytweedie.regression.problem import Problem
 from cytweedie.regression.rows import MemoryRows
 
-SAMPLE_ROWS = 200_000
+SAMPLE_ROWS = 200_000  # of positive responses, and as many of the others
 
 
 def start_from(points: Sequence[Point], p: float) -> Start:
@@ -45,18 +45,27 @@ def starts_from_sample(
     problem: Problem, powers: Sequence[float], method: str | None
 ) -> list[Start]:
     """Fit an even sample where the rows are, which saves several passes over all of them."""
-    stride = -(-problem.census.stored // SAMPLE_ROWS)
+    census = problem.census
+    positive = census.stored * census.positive / census.count
+    strides = [math.ceil(n / SAMPLE_ROWS) or 1 for n in (positive, census.stored - positive)]
     rowless = replace(problem, rows=MemoryRows([]))
     return problem.rows.reduce(
         _sample,
-        stride,
+        strides,
         combine=lambda first, second: Chunk.stack([first, second]),
         finish=functools.partial(_fit_sample, rowless, powers, method),
     )
 
 
-def _sample(chunk: Chunk, stride: int) -> Chunk:
-    return chunk.take(np.arange(0, len(chunk.y), stride))
+def _sample(chunk: Chunk, strides: Sequence[int]) -> Chunk:
+    """Positive responses may be few and carry most of the information, so they are drawn apart."""
+    positive = chunk.y > 0
+    picks = [np.flatnonzero(positive)[:: strides[0]], np.flatnonzero(~positive)[:: strides[1]]]
+    sample = chunk.take(np.concatenate(picks))
+    counts = np.repeat(np.array(strides, float), [len(rows) for rows in picks])
+    if sample.frequencies is not None:
+        counts *= sample.frequencies
+    return replace(sample, frequencies=counts)
 
 
 def _fit_sample(
@@ -68,9 +77,6 @@ def _fit_sample(
         census.positive <= len(problem.selection.raw) + 1 or census.y.low == census.y.high
     ):
         return [Start(p) for p in powers]
-    penalty = problem.penalty
-    if penalty is not None:
-        penalty = penalty * (census.mass / problem.census.mass)
-    problem = replace(problem, rows=MemoryRows([sample]), census=census, penalty=penalty)
+    problem = replace(problem, rows=MemoryRows([sample]), census=census)
     points = optimise(problem, [Start(p) for p in powers], method, tolerance=1e-3)
     return [Start(point.p) if point.failure else start_from([point], point.p) for point in points]

@@ -180,6 +180,22 @@ cdef void sparse_log_densities(
     scatter(rest.block.n, rest.index, kept_out, out)
 
 
+cdef void saddlepoint_error_block(Workspace* w, const Block* b, Output out) noexcept nogil:
+    cdef double[BLOCK] log_y, t
+    cdef const double* y = b.y
+    cdef Py_ssize_t i
+    find_scales(b, 0, t, out)  # zero, or NaN for the scalar function
+    for i in range(b.n):
+        log_y[i] = vlog(y[i])
+        out[i] = out[i] if is_ordinary(y[i]) & (b.p[i] > 1) else NAN
+    log_dispersions(b, log_y, out, t)
+    add_corrections(w, b.n, t, b.p, table_rows(b), out)
+    for i in range(b.n):
+        out[i] = -out[i]
+        if out[i] != out[i]:
+            out[i] = saddlepoint_error(w, y[i], b.mu[i], b.phi[i], b.p[i])
+
+
 cdef void normal_log_densities(const Block* b, Output out) noexcept nogil:
     cdef Py_ssize_t i
     cdef const double* y = b.y

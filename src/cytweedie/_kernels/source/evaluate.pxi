@@ -3,8 +3,6 @@
 
 cdef inline double evaluate_row(Workspace* w, const Block* b, Py_ssize_t i) noexcept nogil:
     cdef double y = b.y[i], mu = b.mu[i], phi = b.phi[i], p = b.p[i]
-    if b.operation == SADDLEPOINT_ERROR:
-        return saddlepoint_error(w, y, mu, phi, p)
     if b.operation == LOG_ROUNDED:
         return log_rounded(w, y, mu, phi, p, b.extra[i])
     if b.operation == QUANTILE_RESIDUAL:
@@ -35,6 +33,8 @@ cdef void evaluate(void** scratch, const Block* b, double* out) noexcept nogil:
             out[i] = vexp_unlimited(out[i])
     elif b.operation == LOG_DENSITY_DERIVATIVES:
         derivatives_block(w, b, out)
+    elif b.operation == SADDLEPOINT_ERROR:
+        saddlepoint_error_block(w, b, out)
     elif b.operation == DRAW:
         draw_block(w, b, out)
     else:

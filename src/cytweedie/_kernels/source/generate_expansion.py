@@ -22,7 +22,8 @@ def correction_coefficients(p: int) -> list[fmpq]:
     # Powers of sqrt(x), each a polynomial in i z.
     series = [fmpq_poly([1])]
     for n in range(1, 2 * TERMS + 1):
-        series.append(sum(k * exponent[k] * series[n - k] for k in range(1, n + 1)) / n)
+        terms = (k * exponent[k] * series[n - k] for k in range(1, n + 1))
+        series.append(sum(terms, fmpq_poly()) / n)
     means = [
         sum(c * (-1) ** k * prod(range(1, 2 * k, 2)) for k, c in enumerate(term.coeffs()[::2]))
         for term in series[::2]
