@@ -6,6 +6,7 @@ The last lines compare Dask with the in-memory path at ten million rows, which d
 The files take about 52 bytes a row in the temporary folder, and are removed afterwards.
 """
 
+import contextlib
 import sys
 import tempfile
 import threading
@@ -21,7 +22,7 @@ from distributed import Client, LocalCluster
 import cytweedie as tw
 
 TRUE_P = 1.55
-FILE_ROWS = 500_000
+FILE_ROWS = 1_000_000
 LEVELS = {"area": 6, "brand": 11, "fuel": 2, "region": 22}
 NUMERIC = [f"x{k}" for k in range(5)]
 WORKER_LIMIT = 1.2e9
@@ -45,13 +46,19 @@ def timed_profile(data, **options):
     return model.profile(), time.perf_counter() - start
 
 
-def on_cluster(files, memory_limit, **options):
-    """The profile, its seconds, and the peak resident bytes of both workers together."""
+@contextlib.contextmanager
+def cluster_of(memory_limit):
     shape = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": memory_limit}
     with (
         LocalCluster(host="127.0.0.1", dashboard_address=None, **shape) as cluster,
         Client(cluster),
     ):
+        yield cluster
+
+
+def out_of_core(files):
+    """The profile, its seconds, and the peak resident bytes of both workers together."""
+    with cluster_of(WORKER_LIMIT) as cluster:
         workers = [psutil.Process(nanny.pid) for nanny in cluster.workers.values()]
         samples, finished = [], threading.Event()
 
@@ -62,34 +69,41 @@ def on_cluster(files, memory_limit, **options):
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
         try:
-            profile, seconds = timed_profile(dd.read_parquet(files), **options)
+            profile, seconds = timed_profile(dd.read_parquet(files), persist=False)
         finally:
             finished.set()
             watcher.join()
     return profile, seconds, max(samples)
 
 
+def best_seconds(data):
+    return min(timed_profile(data)[1] for _ in range(3))
+
+
 def main(millions):
     with tempfile.TemporaryDirectory() as folder:
-        files = [str(Path(folder, f"{k:05}.parquet")) for k in range(2 * max(*millions, 10))]
+        files = [str(Path(folder, f"{k:05}.parquet")) for k in range(max(*millions, 10))]
         for seed, file in enumerate(files):
             simulate(seed).to_parquet(file)
         row_bytes = simulate(0).memory_usage(deep=True).sum() / FILE_ROWS
         print(f"true p {TRUE_P}; workers' limits together {2 * WORKER_LIMIT / 1e9:.1f} GB")
         for size in millions:
-            profile, seconds, peak = on_cluster(files[: 2 * size], WORKER_LIMIT, persist=False)
+            profile, seconds, peak = out_of_core(files[:size])
             print(
                 f"{size} million rows ({size * row_bytes / 1e3:.1f} GB in memory): "
                 f"p = {profile.p:.5f} +- {profile.se:.5f}, {profile.passes} passes, "
                 f"{seconds:.1f} s, workers' peak {peak / 1e9:.2f} GB",
                 flush=True,
             )
-        profile, seconds, _ = on_cluster(files[:20], 4e9)
-        print(f"10 million rows that the workers hold: {seconds:.2f} s, {profile.passes} passes")
-        start = time.perf_counter()
-        frame = pd.read_parquet(files[:20])
-        reading = time.perf_counter() - start
-        print(f"the same in memory: {timed_profile(frame)[1]:.2f} s, after {reading:.2f} s to read")
+        with cluster_of(4e9):
+            from_files = best_seconds(dd.read_parquet(files[:10]))
+            held = best_seconds(dd.read_parquet(files[:10]).persist())
+        in_memory = best_seconds(pd.read_parquet(files[:10]))
+        print(
+            f"10 million rows, best of three: in memory {in_memory:.2f} s; held by the workers "
+            f"{held:.2f} s ({held / in_memory:.2f}x); from Parquet, kept between passes "
+            f"{from_files:.2f} s"
+        )
 
 
 if __name__ == "__main__":

@@ -56,10 +56,14 @@ test_costs = compare(
             ),
             Contender("p = 1.5", on(MODERATE, ours("logpdf")), MILLION),
         ],
-        "logpdf_derivatives, which writes 13 numbers a row": [
+        "loglik with its derivatives": [
             Contender(
-                "derivatives", on(MODERATE, ours("logpdf_derivatives")), MILLION, costs_at_most(3)
+                "derivatives", on(MODERATE, ours("loglik_derivatives")), MILLION, costs_at_most(3)
             ),
+            Contender("loglik", on(MODERATE, ours("loglik")), MILLION),
+        ],
+        "logpdf_derivatives, which writes 13 numbers a row": [
+            Contender("derivatives", on(MODERATE, ours("logpdf_derivatives")), MILLION, NO_GOAL),
             Contender("logpdf", on(MODERATE, ours("logpdf")), MILLION),
         ],
         "the floor: one exp and two log a row in numpy, which uses one thread": [

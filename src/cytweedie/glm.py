@@ -196,8 +196,14 @@ class GLM:
         options = Options(method, bounds, grid, resolution)
         with Progress(progress, "profiling p", EXPECTED_PASSES):
             found = estimate(self._model.estimable(1.5), options)
-            point, step = found.search.maximum(), found.measure.step
-            fit = conclude(found.problem, point, method, p_estimated=True, resolution=step)
+            fit = conclude(
+                found.problem,
+                found.search.maximum(),
+                method,
+                p_estimated=True,
+                resolution=found.measure.step,
+                rounded_totals=found.measure.of_totals,
+            )
             profile = report(found, options, fit=fit)
         warn(profile.warnings)
         return profile

@@ -37,7 +37,7 @@ def assert_same(profile, expected):
 def test_fremtpl2_from_parquet_sorted_by_region(client, tmp_path):
     case = json.loads((SHARED / "reference/fits.json").read_text())["fremtpl2"]
     frame = pd.read_csv(SHARED / "data" / case["data"]).sort_values("Region", ignore_index=True)
-    dd.from_pandas(frame, npartitions=9).to_parquet(tmp_path)
+    dd.from_pandas(frame, npartitions=9).to_parquet(tmp_path, compute_kwargs={"scheduler": "sync"})
     model = tw.GLM.from_formula(case["formula"], dd.read_parquet(tmp_path), weights=case["weights"])
     profile, expected = model.profile(), case["expected"]
     fit, se = profile.fit, np.array(list(expected["coef_se"].values()))

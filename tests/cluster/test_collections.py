@@ -70,7 +70,9 @@ def test_a_bad_row_names_its_partition():
 
 def test_profile_power(frame, lazy):
     expected = tw.profile_power(frame.y, frame.mu, weights=frame.w)
-    assert tw.profile_power(lazy.y, lazy.mu, weights=lazy.w).p == pytest.approx(expected.p, abs=1e-7)
+    assert tw.profile_power(lazy.y, lazy.mu, weights=lazy.w).p == pytest.approx(
+        expected.p, abs=1e-7
+    )
 
 
 def test_a_fit_and_its_lazy_predictions(frame, lazy):

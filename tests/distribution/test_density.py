@@ -7,6 +7,7 @@ from distribution.tables import ROWS_FOR_A_TABLE
 from support import assert_close
 
 import cytweedie as tw
+from cytweedie.regression.dispersion import UNIMODAL_POWER
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
@@ -126,3 +127,21 @@ def test_nan_passes_through_derivatives():
     derivatives = flat_derivatives([1.0, np.nan, 1.0], [1.0, 1.0, np.nan], 1.0, 1.5)
     assert np.isfinite(derivatives[0]).all()
     assert np.isnan(derivatives[1:]).all()
+
+
+def test_loglik_derivatives_add_up_the_rows():
+    rng = np.random.default_rng(5)
+    mu, weights, counts = rng.uniform(0.5, 4, (3, 3000))
+    y = tw.rvs(mu, 2 / weights, 1.4, rng=rng)
+    weights[7], y[7] = 0, np.nan
+    sums = tw.loglik_derivatives(y, mu, 2, 1.4, weights=weights, frequencies=counts)
+    kept = weights > 0
+    rows = tw.logpdf_derivatives(y[kept], mu[kept], 2 / weights[kept], 1.4)
+    for total, by_row in zip(sums, rows, strict=True):
+        np.testing.assert_allclose(total, np.tensordot(counts[kept], by_row, 1), rtol=1e-10)
+
+
+def test_phi_has_one_mode_from_the_power_where_the_fit_stops_looking():
+    phi, p = np.exp(np.linspace(-8, 40, 5000)), np.linspace(UNIMODAL_POWER, 10, 200)[:, None]
+    _, gradient, hessian = tw.logpdf_derivatives(1, 1, phi, p)
+    assert (gradient[..., 1] + hessian[..., 1, 1]).max() < 0

@@ -100,3 +100,11 @@ def test_quantile_residuals_stay_finite(p, lowest):
     left, right = tw.quantile_residuals([lowest, 1e9], 1, 2.0**-14, p, rng=0)
     assert -np.inf < left < -40
     assert 40 < right < np.inf
+
+
+@pytest.mark.parametrize("p", [1, 1.5, 2.5])
+def test_one_seed_for_covariates_draws_and_residuals_correlates_nothing(p):
+    x = np.random.default_rng(0).random(20_000)
+    y = tw.rvs(1, 2, p, size=len(x), rng=0)
+    assert abs(stats.spearmanr(x, y).statistic) < 0.03  # four standard errors
+    assert stats.kstest(tw.quantile_residuals(y, 1, 2, p, rng=0), "norm").pvalue > 1e-3

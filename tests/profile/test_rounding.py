@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import optimize, stats
 from support import assert_close
 
 import cytweedie as tw
@@ -109,3 +109,26 @@ def test_other_mean_models_get_the_cure_too():
 )
 def test_the_recording_step(values, step):
     assert common_step(np.array(values, float)) == pytest.approx(step, rel=1e-6)
+
+
+@pytest.mark.parametrize(("phi", "p"), [(1, 1.5), (0.02, 1.2), (3, 1.05)])
+def test_pooled_rows_give_the_row_by_row_likelihood(phi, p):
+    rng = np.random.default_rng(1)
+    mu, weights = np.exp(rng.normal(1, 1, 6000)), rng.choice([1.0, 2.0], 6000)
+    y = tw.rvs(mu, phi / weights, p, rng=rng).round()
+    profile = tw.profile_power(y, mu, weights=weights, resolution=1, inference=False)
+    curve = profile.curve
+    expected = [
+        tw.loglik(y, mu, phi, p, weights=weights, resolution=1)
+        for phi, p in zip(curve.phi, curve.p, strict=True)
+    ]
+    assert_close(curve.loglik, expected, 1e-7)  # the scan's fits are loose
+    assert_close(profile.loglik, max(expected), 1e-11)
+
+
+def test_a_rounded_fit_describes_the_recorded_values():
+    fit = tw.GLM(X, ROUNDED).profile().fit
+    assert stats.kstest(fit.residuals(X, ROUNDED, kind="quantile", rng=0), "norm").pvalue > 0.01
+    assert fit.predict_zero(X).mean() == pytest.approx((ROUNDED == 0).mean(), abs=0.01)
+    for values in (fit.simulate(X, rng=0), fit.predict_quantile(X, [0.3, 0.9])):
+        np.testing.assert_array_equal(values, values.round())

@@ -41,11 +41,11 @@ cdef struct Block:
     Py_ssize_t total_rows  # of the whole call, which decides whether a table pays
     bint same_p
     bint same_phi
-    const double* y  # or a probability, for quantiles and draws
+    const double* y  # or a probability for quantiles, or a seed for draws
     const double* mu
     const double* phi
     const double* p
-    const double* extra  # the recording step, or a uniform draw
+    const double* extra  # the recording step, or a residual's seed
 
 
 cdef struct Column:

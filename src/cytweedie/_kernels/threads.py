@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 MAX_THREADS = 1024
+# Read once, as OpenMP does: Dask sets it to 1 in a process that only means to start workers.
+_FROM_ENVIRONMENT = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
 
 _requested: int | None = None
 _local = threading.local()
@@ -33,7 +35,8 @@ def set_num_threads(n: int | None) -> None:
     Parameters
     ----------
     n : int or None
-        None restores the default: ``OMP_NUM_THREADS`` if set, else the cores this process may use.
+        None restores the default: ``OMP_NUM_THREADS`` at import, or else the cores that this
+        process may use.
 
     Examples
     --------
@@ -62,9 +65,8 @@ def get_num_threads() -> int:
         return 1
     if _requested is not None:
         return _requested
-    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if outermost.isdecimal() and int(outermost) > 0:
-        return min(int(outermost), MAX_THREADS)
+    if _FROM_ENVIRONMENT.isdecimal() and int(_FROM_ENVIRONMENT) > 0:
+        return min(int(_FROM_ENVIRONMENT), MAX_THREADS)
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

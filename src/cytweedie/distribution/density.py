@@ -162,6 +162,6 @@ def saddlepoint_error(
     --------
     >>> import cytweedie as tw
     >>> tw.saddlepoint_error([0, 0.01, 1], 1, 1, 1.5).round(4)
-    array([0.    , 1.5287, 0.1088])
+    array([0.    , 1.5287, 0.1097])
     """
     return apply(Operation.SADDLEPOINT_ERROR, "exact", out, y, mu, phi, p)

@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cytweedie._kernels.broadcast import apply, has_lazy
 from cytweedie._kernels.interface import Operation
-from cytweedie.distribution.types import Floats, Result, Seed
-
-
-def _open_uniform(rng: Seed, size: Any) -> Floats:
-    """Uniform on (0, 1): numpy's may be 0, which is moved to the middle of its step."""
-    uniform = np.random.default_rng(rng).random(size)
-    return np.maximum(uniform, 2.0**-54, out=uniform)
+from cytweedie.distribution.types import Result, Seed
 
 
 def rvs(
@@ -52,7 +45,7 @@ def rvs(
             raise ValueError("with Dask parameters the result has their shape; leave size out")
         return lazy.apply_random(rvs, rng, (mu, phi, p))
     shape = np.broadcast_shapes(*map(np.shape, (mu, phi, p)))
-    uniform = _open_uniform(rng, shape if size is None else size)
+    uniform = np.random.default_rng(rng).random(shape if size is None else size)
     if size is not None and np.broadcast_shapes(shape, uniform.shape) != uniform.shape:
         raise ValueError(f"parameters of shape {shape} do not broadcast to size {size}")
     return apply(Operation.DRAW, "exact", None, uniform, mu, phi, p)
@@ -77,5 +70,5 @@ def quantile_residuals(
 
         return lazy.apply_random(quantile_residuals, rng, (y, mu, phi, p))
     shape = np.broadcast_shapes(*map(np.shape, (y, mu, phi, p)))
-    uniform = _open_uniform(rng, shape)
+    uniform = np.random.default_rng(rng).random(shape)
     return apply(Operation.QUANTILE_RESIDUAL, "exact", None, y, mu, phi, p, uniform)

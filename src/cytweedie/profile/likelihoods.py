@@ -13,10 +13,10 @@ from cytweedie._kernels.interface import Operation
 from cytweedie.distribution.density import saddlepoint_error
 from cytweedie.regression.chunk import Chunk, Floats
 from cytweedie.regression.model import chunk_means
-from cytweedie.regression.optimise import Point, Start, optimise
+from cytweedie.regression.optimise import TIGHT, Point, Start, optimise
 from cytweedie.regression.problem import Problem
 from cytweedie.regression.sums import Basis
-from cytweedie.regression.warm import start_from, starts_from_sample
+from cytweedie.regression.warm import fit_outwards, start_from, starts_from_sample
 
 SLICE_ROWS = 1 << 17  # bounds the temporary arrays
 
@@ -29,16 +29,14 @@ def fit_means(
     tolerance: float,
 ) -> list[Point]:
     """Fits at these powers, each from the best start there is."""
+    if tolerance > TIGHT:
+        # The more rows, the nearer the likelihood is to the quadratic that the last step assumes.
+        tolerance = max(tolerance, min(1e-6 * problem.census.positive, 2) ** 2)
     if known or len(powers) == 1 or not len(problem.selection.raw):
         return optimise(problem, [start_from(known, p) for p in powers], method, tolerance)
     if not problem.rows.in_memory:
         return optimise(problem, starts_from_sample(problem, powers, method), method, tolerance)
-    # One cold fit gives the tangent from which the others start.
-    first = min(powers, key=lambda p: abs(p - 1.55))
-    (seed,) = optimise(problem, [Start(first)], method, tolerance)
-    known = [] if seed.failure else [seed]
-    starts = [start_from(known, p) for p in powers if p != first]
-    return [seed, *optimise(problem, starts, method, tolerance)]
+    return fit_outwards(problem, powers, method, tolerance)
 
 
 class DensityLikelihood:

@@ -51,7 +51,7 @@ class Pools:
     def __init__(self, chunk: Chunk, mu: Floats) -> None:
         self.rows, self.mu = replace(chunk, columns=Columns(len(mu))), mu
         self.pool = np.zeros(len(mu), np.intp)  # 0 for a row that is in none
-        self.moments = np.zeros((0, len(NODES)))
+        self.moments: Floats = np.zeros((0, len(NODES)))
         if len(mu) < FEWEST or not 0 < mu.min() <= mu.max() < np.inf:
             return
         cell, place = np.divmod(np.log(mu) / CELL, 1)

@@ -217,5 +217,8 @@ class Profile:
     def __repr__(self) -> str:
         return f"<Profile p={self.p:.6f} se={self.se:.6f} phi={self.phi:.6g} ({self.method})>"
 
+    def __str__(self) -> str:
+        return str(self.summary())
+
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

@@ -99,7 +99,7 @@ class RoundedLikelihood:
     def _differentiate(self, peaks: list[Point]) -> list[Point]:
         """Each peak comes with its curvature in log phi, and leaves with the profile's."""
         census = self.problem.census
-        # Moving log phi with p as a change of units would move it keeps the differences well scaled.
+        # Letting log phi follow p, as under a change of units, keeps the differences well scaled.
         drift = -census.log_y.total / census.positive
         steps = [STEP * min(p.p - 1, 2 - p.p if census.y.low == 0 else 1) for p in peaks]
         probes: list[Probe] = []

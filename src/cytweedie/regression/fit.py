@@ -16,9 +16,9 @@ from cytweedie.distribution.types import Result, Seed
 from cytweedie.errors import require
 from cytweedie.regression import links, report, storage
 from cytweedie.regression.chunk import Floats
+from cytweedie.regression.coefficients import Coefficients
 from cytweedie.regression.design import is_dask
 from cytweedie.regression.prediction import NewRows
-from cytweedie.regression.problem import Coefficients
 
 RESIDUALS = ("deviance", "pearson", "response", "quantile")
 
@@ -50,6 +50,9 @@ class Fit:
     n_rows, n_left_out, df_model : number
         Rows used, with their frequencies; rows of zero weight or frequency; the design's rank,
         or the effective number of coefficients under a ridge.
+    resolution, rounded_totals
+        As in `Profile`. If the likelihood was that of rounded values, then `predict_zero`,
+        quantiles, simulations and quantile residuals are those of rounded values too.
 
     Examples
     --------
@@ -72,6 +75,7 @@ class Fit:
     ridge: float
     p_estimated: bool
     resolution: float
+    rounded_totals: bool
     _coefficients: Coefficients
     # Of centred columns, so that a covariate far from zero costs no digits.
     _beta: Floats
@@ -142,6 +146,9 @@ class Fit:
 
     def __repr__(self) -> str:
         return f"<Fit p={self.p:.6g} phi={self.phi:.6g} with {len(self.names)} coefficients>"
+
+    def __str__(self) -> str:
+        return str(self.summary())
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

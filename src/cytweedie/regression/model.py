@@ -125,6 +125,7 @@ def conclude(
     ridge: float = 0.0,
     p_estimated: bool = False,
     resolution: float = 0.0,
+    rounded_totals: bool = False,
 ) -> Fit:
     """One more pass at the maximum, for the deviance and the covariance."""
     basis, selection, census, p = problem.basis, problem.selection, problem.census, point.p
@@ -174,6 +175,7 @@ def conclude(
         ridge=ridge,
         p_estimated=p_estimated,
         resolution=resolution,
+        rounded_totals=rounded_totals,
         _coefficients=problem.coefficients,
         _beta=point.beta,
         _covariance=covariance,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 
 from cytweedie.distribution import sampling, tails
 from cytweedie.distribution.deviance import unit_deviance
@@ -51,17 +52,17 @@ class NewRows:
     def _vector(self, value: Any, name: str) -> Floats:
         return self.coefficients.design.vector(self.X, value, name)
 
-    def _dispersion(self, phi: float) -> Floats | float:
+    def _over_weights(self, value: float) -> Floats | float:
         if self.weights is None:
-            return phi
+            return value
         weights = self._vector(self.weights, "weights")
         if not (weights > 0).all():
             row = int((weights <= 0).argmax())
             raise ValueError(f"weights is {weights[row]} at row {row}: it must be positive here")
-        return phi / weights
+        return value / weights
 
     def _law(self) -> tuple[Floats, Floats | float, float]:
-        return self.mean(), self._dispersion(self.fit.phi), self.fit.p
+        return self.mean(), self._over_weights(self.fit.phi), self.fit.p
 
     def mean(self) -> Floats:
         mu = self._mean_at(self.eta)
@@ -105,25 +106,44 @@ class NewRows:
                 variance[start : start + step] = np.einsum("ni,ni->n", x @ covariance, x)
         return np.maximum(variance, 0)
 
+    def _step(self) -> Floats | float:
+        step = self.fit.resolution
+        return self._over_weights(step) if self.fit.rounded_totals else step
+
+    def _recorded(self, y: Floats) -> Floats:
+        return np.rint(y / self._step()) * self._step() if self.fit.resolution else y
+
     def zero(self) -> Floats:
         mu, phi, p = self._law()
-        return tails.cdf(0.0, mu, phi, p) if p else np.zeros(len(mu))
+        return tails.cdf(self._step() / 2, mu, phi, p) if p else np.zeros(len(mu))
 
     def quantile(self, q: Any) -> Floats:
-        mu, phi, p = self._law()
-        return tails.ppf(np.asarray(q)[..., None], mu, phi, p).T
+        return self._recorded(tails.ppf(np.asarray(q)[..., None], *self._law())).T
 
     def simulate(self, rng: np.random.Generator) -> Floats:
-        return sampling.rvs(*self._law(), rng=rng)
+        return self._recorded(sampling.rvs(*self._law(), rng=rng))
+
+    def _rounded_scores(self, y: Floats, rng: np.random.Generator) -> Floats:
+        """Quantile residuals, drawn evenly across the probability of each recorded value."""
+        ends = y + np.array([[-0.5], [0.5]]) * self._step()
+        # A stream of its own, in case the same seed made the data.
+        share = np.random.default_rng(rng.integers(1 << 63)).uniform(2.0**-60, 1, len(y))
+        log_cdf, log_sf = (
+            np.logaddexp(*(np.log([1 - share, share]) + tail(ends, *self._law())))
+            for tail in (tails.logcdf, tails.logsf)
+        )
+        return np.sign(log_sf - log_cdf) * special.ndtri_exp(np.minimum(log_cdf, log_sf))
 
     def residuals(self, y: Any, kind: str, rng: np.random.Generator) -> Floats:
         y, mu, p = self._vector(y, "y"), self.mean(), self.fit.p
         if kind == "response":
             return y - mu
+        if kind == "quantile" and self.fit.resolution:
+            return self._rounded_scores(y, rng)
         if kind == "quantile":
             # The likelihood of counts is Poisson's, whatever Pearson's phi is.
             phi = 1.0 if p == 1 and np.isfinite(self.fit.loglik) else self.fit.phi
-            return sampling.quantile_residuals(y, mu, self._dispersion(phi), p, rng=rng)
+            return sampling.quantile_residuals(y, mu, self._over_weights(phi), p, rng=rng)
         weights = 1.0 if self.weights is None else self._vector(self.weights, "weights")
         if np.any(weights < 0):
             raise ValueError(f"weights is negative at row {np.argmax(weights < 0)}")

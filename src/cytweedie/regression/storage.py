@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cytweedie.regression.coefficients import Coefficients
 from cytweedie.regression.design import Design
-from cytweedie.regression.problem import Coefficients
 from cytweedie.regression.sums import Basis, Layout
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from cytweedie.regression.optimise import Point, Start, optimise
 from cytweedie.regression.problem import Problem
 from cytweedie.regression.rows import MemoryRows
 
-SAMPLE_ROWS = 200_000  # of positive responses, and as many of the others
+SAMPLE_ROWS = 100_000  # of positive responses, and as many of the others
 
 
 def start_from(points: Sequence[Point], p: float) -> Start:
@@ -39,6 +39,18 @@ def start_from(points: Sequence[Point], p: float) -> Start:
         log_phi = a.log_phi + share * (b.log_phi - a.log_phi)
         log_phi += from_a * a.log_phi_slope + from_b * b.log_phi_slope
     return Start(p, beta, log_phi if math.isfinite(log_phi) else None)
+
+
+def fit_outwards(
+    problem: Problem, powers: Sequence[float], method: str | None, tolerance: float
+) -> list[Point]:
+    """One cold fit, whose tangent starts all the others. The result is in the powers' order."""
+    first = min(range(len(powers)), key=lambda k: abs(powers[k] - 1.55))
+    (seed,) = optimise(problem, [Start(powers[first])], method, tolerance)
+    known = [] if seed.failure else [seed]
+    starts = [start_from(known, p) for k, p in enumerate(powers) if k != first]
+    others = optimise(problem, starts, method, tolerance)
+    return [*others[:first], seed, *others[first:]]
 
 
 def starts_from_sample(
@@ -78,5 +90,5 @@ def _fit_sample(
     ):
         return [Start(p) for p in powers]
     problem = replace(problem, rows=MemoryRows([sample]), census=census)
-    points = optimise(problem, [Start(p) for p in powers], method, tolerance=1e-3)
+    points = fit_outwards(problem, powers, method, tolerance=1e-5 * census.count)
     return [Start(point.p) if point.failure else start_from([point], point.p) for point in points]

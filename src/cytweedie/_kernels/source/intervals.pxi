@@ -46,9 +46,10 @@ cdef double log_rounded(
 
 
 cdef double quantile_residual(
-    Workspace* w, double y, double mu, double phi, double p, double uniform
+    Workspace* w, double y, double mu, double phi, double p, double seed
 ) noexcept nogil:
     """The normal score of F(y), drawn evenly across the jump where F has one at y."""
+    cdef double uniform = uniform_draw(seed, RESIDUAL_STREAM)
     cdef Tails below, at = tails(w, y, mu, phi, p)
     if at.log_cdf != at.log_cdf:
         return NAN

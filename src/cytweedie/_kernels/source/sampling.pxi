@@ -1,47 +1,33 @@
 # Exact draws. For 1 <= p <= 2, Y is a Poisson number of gamma jumps, or a limit of that.
 # Any other row inverts its cdf.
-#
-# Each row comes with one uniform number from the caller's generator. A row that needs more takes
-# them from the SplitMix64 sequence seeded with it, so no row depends on another, or on threads.
 
 # Below this rate a search from zero is quicker than rejection.
 cdef const double SEARCH_RATE = 24.0
 cdef const double LARGEST_RATE = 1e15  # counts must stay exact
 
 
-cdef inline double further_uniform(double seed, uint64_t k) noexcept nogil:
-    """The k-th number of the row's sequence, in (0, 1)."""
-    cdef Bits bits, one
-    one.real = 1
-    bits.real = seed
-    cdef uint64_t z = bits.integer + (k + 1) * 0x9E3779B97F4A7C15ULL
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
-    bits.integer = one.integer | ((z ^ (z >> 31)) >> 12)
-    return bits.real - (1 - 0.5 / 4503599627370496.)
-
-
 cdef inline double normal_draw(double seed, uint64_t k) noexcept nogil:
     """Box and Muller's, from numbers k and k + 1."""
-    cdef double angle = PI * (further_uniform(seed, k) - 0.5)
+    cdef double angle = PI * (uniform_draw(seed, k) - 0.5)
     return (
-        sqrt(-2 * vlog(further_uniform(seed, k + 1)))
+        sqrt(-2 * vlog(uniform_draw(seed, k + 1)))
         * angle * (1 + cosine_series(angle * angle, 2))
     )
 
 
 cdef inline double gamma_attempt(double shape, double seed, uint64_t attempt) noexcept nogil:
-    """Marsaglia and Tsang's, or NaN if rejected. It takes numbers below 2^32."""
+    """Marsaglia and Tsang's, or NaN if rejected."""
+    cdef uint64_t k = GAMMA_STREAM + 4 * attempt
     cdef double d = shape + (2. / 3 if shape < 1 else -1. / 3)
-    cdef double z = normal_draw(seed, 4 * attempt)
+    cdef double z = normal_draw(seed, k)
     cdef double step = z / sqrt(9 * d)
     cdef double cube = (1 + step) * (1 + step) * (1 + step)
     # Their test, with d (cube - 1 - log cube) in the form that does not cancel.
     cdef double gap = -d * step * (3 + step * (3 + step))
     cdef double log_chance = 0.5 * z * z - poisson_divergence(d, d * cube, gap, -vlog(cube))
-    cdef bint accepted = (step > -1) & (vlog(further_uniform(seed, 4 * attempt + 2)) < log_chance)
+    cdef bint accepted = (step > -1) & (vlog(uniform_draw(seed, k + 2)) < log_chance)
     # A shape below 1 is drawn one higher, and scaled down.
-    cdef double log_boost = vlog(further_uniform(seed, 4 * attempt + 3)) / shape
+    cdef double log_boost = vlog(uniform_draw(seed, k + 3)) / shape
     cdef double boost = vexp(0.5 * log_boost if shape < 1 else 0.)
     return d * cube * boost * boost if accepted else NAN
 
@@ -60,9 +46,9 @@ cdef double poisson_by_rejection(double rate, double seed) noexcept nogil:
     cdef double b = 0.931 + 2.53 * sqrt(rate)
     cdef double a = -0.059 + 0.02483 * b
     cdef double u, v, edge, count, log_count, log_mass
-    cdef uint64_t k = 1ULL << 32
+    cdef uint64_t k = COUNT_STREAM
     while True:
-        u, v = further_uniform(seed, k) - 0.5, further_uniform(seed, k + 1)
+        u, v = uniform_draw(seed, k) - 0.5, uniform_draw(seed, k + 1)
         k += 2
         edge = 0.5 - fabs(u)
         count = floor(rate) + floor((2 * a / edge + b) * u + (rate - floor(rate)) + 0.43)
@@ -93,9 +79,10 @@ cdef void draw_block(Workspace* w, const Block* b, Output out) noexcept nogil:
     for i in range(n):
         rate[i] = scale[i] / (2 - p[i])
         at_zero[i] = vexp(-smaller(larger(rate[i], 0), SEARCH_RATE))
+        count[i] = uniform_draw(seed[i], COUNT_STREAM)
     for i in range(n):
         if 0 < rate[i] < SEARCH_RATE:
-            count[i] = poisson_by_search(rate[i], at_zero[i], seed[i])
+            count[i] = poisson_by_search(rate[i], at_zero[i], count[i])
         else:
             count[i] = poisson_by_rejection(rate[i], seed[i]) if 0 < rate[i] < LARGEST_RATE else NAN
     for i in range(n):
@@ -115,4 +102,4 @@ cdef void draw_block(Workspace* w, const Block* b, Output out) noexcept nogil:
         if p[i] == 0 and not is_undefined(0, mu[i], phi[i], 0):
             out[i] = mu[i] + sqrt(phi[i]) * normal_draw(seed[i], 0)
         elif out[i] != out[i]:
-            out[i] = quantile(w, seed[i], mu[i], phi[i], p[i], False)
+            out[i] = quantile(w, uniform_draw(seed[i], QUANTILE_STREAM), mu[i], phi[i], p[i], False)

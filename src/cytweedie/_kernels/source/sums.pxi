@@ -259,11 +259,11 @@ cdef bint add_sums(
     void** scratches, const Rows* rows, Py_ssize_t start, Py_ssize_t stop,
     int n_requests, const Request* requests, double* sums,
 ) noexcept nogil:
-    """Each request has its own scratch. Returns False without memory."""
+    """Has a scratch for each request. Returns False without memory."""
     cdef DesignBlock x
     cdef Responses responses
     cdef const Request* request
-    cdef int k, n
+    cdef int k, n, owner
     cdef bint needs_design = False
     for k in range(n_requests):
         needs_design |= requests[k].kind < NORMALISER
@@ -283,8 +283,14 @@ cdef bint add_sums(
             elif request.kind == HISTOGRAM:
                 add_histogram(&responses, request, sums + request.start)
             else:
+                owner = k  # of the table, which neighbours at one power share
+                while owner and requests[owner - 1].kind == request.kind:
+                    if requests[owner - 1].p != request.p:
+                        break
+                    owner -= 1
                 add_normaliser_sums(
-                    <Workspace*>scratches[k], &responses, request, rows.n, sums + request.start
+                    <Workspace*>scratches[owner], &responses, request, rows.n,
+                    sums + request.start,
                 )
         start += n
     free(x.memory)
