@@ -30,8 +30,7 @@ test: $(VENV)/extra-dev
 lint: $(VENV)/extra-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter-out setup.py %.pxi,$(COMPILED))
-	$(BIN)/cython-lint $(filter %.pxi,$(COMPILED))
+	$(BIN)/cython-lint $(filter-out setup.py,$(COMPILED))
 	$(BIN)/mypy
 
 bench:

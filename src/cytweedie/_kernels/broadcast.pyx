@@ -185,7 +185,8 @@ cdef class Call(Job):
             same &= self.shape[k] == cnp.PyArray_DIM(array, k)
         if same:
             self.ndim = ndim
-            memcpy(self.shape, cnp.PyArray_DIMS(array), ndim * sizeof(cnp.npy_intp))
+            for k in range(ndim):
+                self.shape[k] = cnp.PyArray_DIM(array, k)
         elif ndim:
             shapes = {NAMES[k]: a.shape for k, a in enumerate(self.arrays) if a is not None}
             try:

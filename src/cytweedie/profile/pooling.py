@@ -68,7 +68,8 @@ class Pools:
         self.node_mu = np.exp(CELL * (cell[member[1:], None] + (NODES + 1) / 2)).ravel()
         terms = chebyshev.chebvander(2 * place - 1, len(NODES) - 1).T
         counts = 1.0 if chunk.frequencies is None else chunk.frequencies
-        self.moments = np.array([np.bincount(self.pool, term * counts)[1:] for term in terms]).T
+        sums = [np.bincount(self.pool, term * counts)[1:] for term in terms]
+        self.moments = np.array(sums, np.float64).T
 
     def loglik(self, measure: Measure, phi: float, p: float) -> float:
         if not len(self.moments):

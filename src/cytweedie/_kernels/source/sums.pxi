@@ -26,11 +26,17 @@ cdef inline double safe_log(double x) noexcept nogil:
     return vlog(x * (18446744073709551616. if tiny else 1.)) - (64 * LOG_2 if tiny else 0.)
 
 
+cdef inline const double* from_row(const double* values, Py_ssize_t start) noexcept nogil:
+    if values == NULL:
+        return NULL
+    return values + start
+
+
 cdef void load_responses(Responses* r, const Rows* rows, Py_ssize_t start, int n) noexcept nogil:
     cdef int i
     r.n = n
     r.y = rows.y + start
-    r.frequency = NULL if rows.frequencies == NULL else rows.frequencies + start
+    r.frequency = from_row(rows.frequencies, start)
     cdef int kept = find_nonzero(n, r.y, r.index)
     r.n_nonzero = kept
     gather(kept, r.index, r.y, r.nonzero_y)
@@ -38,7 +44,7 @@ cdef void load_responses(Responses* r, const Rows* rows, Py_ssize_t start, int n
         r.log_y[i] = safe_log(fabs(r.nonzero_y[i]))
         r.log_weight[i] = 0
         r.count[i] = 1
-    cdef const double* weight = NULL if rows.weights == NULL else rows.weights + start
+    cdef const double* weight = from_row(rows.weights, start)
     r.mass = r.frequency if weight == NULL else weight
     if r.mass == NULL:
         for i in range(n):
