@@ -122,7 +122,7 @@ cdef bint table_pays(
     int n, const double* t, double p, int width, double expected_rows
 ) noexcept nogil:
     """Whether the call will have more rows like these than its cells would have nodes."""
-    if expected_rows < 2 * NODES:
+    if expected_rows < 2 * NODES or not p > 1:
         return False
     if expected_rows > 2 * NODES * cell_count(p, width):
         return True
