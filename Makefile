@@ -5,7 +5,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 # superglm, the fastest peer at several tasks, needs Python 3.12 or later.
-BENCH_PYTHON ?= $(shell for python in $(PYTHON) python3.14 python3.13 python3.12; do \
+BENCH_PYTHON ?= $(shell for python in $(PYTHON) python3.14 python3.13 python3.12 \
+	"$$(pyenv root 2>/dev/null)"/versions/3.1[2-9]*/bin/python; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
 	&& echo $$python && exit; done; echo $(PYTHON))
 COMPILED = $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi') setup.py
@@ -46,14 +47,15 @@ bench-dask: $(VENV)/extra-dev
 sweep: $(VENV)/extra-dev
 	CYTWEEDIE_SWEEP_ROWS=10000000 $(BIN)/python -m pytest tests/distribution/test_sweep.py $(ARGS)
 
-# Needs gcc. Leaks are not reported, because Python leaves its own at exit.
+# Needs gcc. Leaks are not reported, because Python leaves its own at exit. A fork beside a busy
+# thread is left out: the child would inherit a held lock in the sanitizer's own allocator.
 SANITIZERS = -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 sanitize: $(VENV)/extra-dev
 	CFLAGS='$(SANITIZERS)' LDFLAGS='$(SANITIZERS)' $(BIN)/python setup.py --quiet \
 		build --force --build-base build/sanitize --build-lib build/sanitize/lib
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(CURDIR)/build/sanitize/lib \
-		$(BIN)/python -m pytest tests --capture=sys $(ARGS)
+		$(BIN)/python -m pytest tests --capture=sys -k 'not (forked and busy)' $(ARGS)
 
 PYTHONS ?= python3.11 python3.13
 install-check:

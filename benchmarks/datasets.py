@@ -65,6 +65,19 @@ def enlarged(name, rows):
     return Problem(frame, problem.y[index], problem.weights[index])
 
 
+def wide(rows, columns=200):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("x")
+    return Problem(frame, tw.rvs(np.exp(0.05 * frame.sum(axis=1)), 2, 1.5, rng=rng))
+
+
+def postcodes(rows, levels=5000):
+    rng = np.random.default_rng(0)
+    codes, x = rng.integers(levels, size=rows), rng.normal(size=rows)
+    frame = pd.DataFrame({"postcode": pd.Categorical(codes), "x": x})
+    return Problem(frame, tw.rvs(np.exp(0.5 * np.sin(codes) + 0.2 * x), 4, 1.5, rng=rng))
+
+
 def simulated(seed, rows):
     """Four numeric columns and an intercept, at p = 1.5."""
     rng = np.random.default_rng(seed)

@@ -8,7 +8,7 @@ from support import needs_shared
 import cytweedie as tw
 
 from . import datasets
-from .comparison import Contender, Goal, compare, faster
+from .comparison import NO_GOAL, Contender, Goal, compare, faster
 
 POWER = 1.57
 LARGE = ["datacar", "fremtpl2"]
@@ -90,6 +90,25 @@ test_against_glum = compare(
         for name in LARGE
     },
     marks=needs_shared,
+)
+
+
+def on_shape(make, rows, label, make_call, goal=None):
+    return Contender(label, lambda rows: make_call(make(rows)), rows, goal)
+
+
+test_other_shapes = compare(
+    {
+        f"against one glum fit, {name}": [
+            on_shape(make, rows, "whole profile", our_profile, NO_GOAL),
+            on_shape(make, rows, "one fit", our_fit, NO_GOAL),
+            on_shape(make, rows, "glum", glum_fit),
+        ]
+        for name, make, rows in [
+            ("200 dense columns", datasets.wide, 100_000),
+            ("5,000 levels", datasets.postcodes, 500_000),
+        ]
+    }
 )
 
 test_formula = compare(

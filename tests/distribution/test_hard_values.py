@@ -75,3 +75,8 @@ def test_deviance_is_zero_at_the_mean_and_positive_beside_it(p):
 )
 def test_tails(name, arguments, expected):
     assert_close(getattr(tw, name)(*arguments), expected, 1e-10)
+
+
+@pytest.mark.parametrize("p", [-1.5, 0, 1, 1.2, 1.5, 2, 3])
+def test_a_zero_deviance_has_no_sign(p):
+    assert not np.signbit(tw.unit_deviance([0.02, 1, 7], [0.02, 1, 7], p)).any()

@@ -80,7 +80,8 @@ def test_default_is_the_cores_that_the_process_may_use(cores):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
-def test_forked_child_neither_hangs_nor_differs():
+@pytest.mark.parametrize("busy", [False, True], ids=["idle", "busy"])
+def test_forked_child_neither_hangs_nor_differs(busy):
     code = """
 import os, signal, threading
 import numpy as np
@@ -97,13 +98,12 @@ def keep_the_pool_busy():
 finished = threading.Event()
 other = threading.Thread(target=keep_the_pool_busy)
 for attempt in range(6):
-    if attempt == 1:
+    if attempt == 1 and BUSY:
         other.start()
     if os.fork() == 0:
         signal.alarm(8)
         os._exit(int(tw.loglik(y, 2, 1, 1.5) != expected))
     print(os.wait()[1], end=" ", flush=True)
 finished.set()
-other.join()
 """
-    assert run_python(code).split() == ["0"] * 6
+    assert run_python(f"BUSY = {busy}" + code).split() == ["0"] * 6

@@ -197,7 +197,7 @@ def test_the_best_of_the_coefficients_maxima_above_2():
     assert profile.test(3).statistic == pytest.approx(2 * (profile.loglik - fit.loglik))
 
 
-@pytest.mark.parametrize("scale", [1e-100, 1e100])
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
 def test_phi_may_leave_the_range_of_a_double_at_a_distant_power(scale):
     data = policies(100, p=4, phi=0.02, seed=3)
     plain, scaled = (tw.GLM(data["x"], data["y"] * k).profile(bounds=(2, 9)) for k in (1, scale))

@@ -35,6 +35,8 @@ def statsmodels_fit(data, p, k=0, frequencies=None, **options):
     )
     rough = sm.GLM(model.endog, model.exog, sm.families.Poisson()).fit().mu
     start = np.linalg.lstsq(model.exog, link(rough) - model.offset, rcond=None)[0]
+    if k:  # statsmodels does not look for a start that keeps every mean positive
+        start[0] += max(0.05 - (model.exog @ start + model.offset).min(), 0)
     with np.errstate(all="ignore"):
         return model.fit(start, tol=1e-13, tol_criterion="params", **options)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import NamedTuple
 
 from numpy.typing import ArrayLike
@@ -110,7 +111,7 @@ def loglik(
     >>> round(tw.loglik(240, 240, 1, 1.5, frequencies=16), 6)
     -80.568301
     """
-    if resolution is None or (isinstance(resolution, int | float) and resolution == 0):
+    if resolution is None or (isinstance(resolution, Real) and resolution == 0):
         return add_up(_LOG_DENSITY, method, y, mu, phi, p, None, weights, frequencies)
     if method == "saddlepoint":
         raise ValueError("the likelihood of rounded values has no saddlepoint form")

@@ -154,7 +154,7 @@ class Search:
             good, towards = (b, -1) if a.failure else (a, 1)
             if bool(a.failure) != bool(b.failure) and b.p - a.p > 0.004 * (a.p - 1):
                 reach = max(good.slope * towards, 0) * (b.p - a.p)
-                if good.loglik + reach > best.loglik - drop:
+                if good.loglik + reach > top - drop:
                     wanted.append((a.p + b.p) / 2)
         known = {point.p for point in self.points}
         new = sorted({p for p in wanted if p is not None} - known)

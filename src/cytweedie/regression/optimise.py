@@ -18,6 +18,7 @@ from cytweedie.regression.sums import Request
 # Twice the log-likelihood still to gain before the last Newton step, which about squares it.
 TIGHT = 1e-8
 MOST_SUMS = 1 << 24  # doubles that one pass may return
+MOST_TRIALS = 40  # in one pass, so that a task is short enough for Ctrl-C
 LARGEST_LOG_PHI = 650  # leaves room below the largest double for derivatives in p
 
 
@@ -49,7 +50,7 @@ def optimise(
 ) -> list[Point]:
     """Without a density `method`, only the coefficients are fitted."""
     trials = [_Trial(problem, start, method, tolerance) for start in starts]
-    together = max(MOST_SUMS // problem.basis.layout.size, 1)
+    together = min(max(MOST_SUMS // problem.basis.layout.size, 1), MOST_TRIALS)
     while running := [trial for trial in trials if not trial.done][:together]:
         asked = [trial.requests() for trial in running]
         requests = [request for group in asked for request in group]

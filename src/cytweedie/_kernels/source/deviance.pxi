@@ -56,9 +56,9 @@ cdef inline Dual shape_derivatives(
 cdef inline Dual positive_shape(double ratio, double delta, Logarithm r, Form f) noexcept nogil:
     cdef double factor = form_factor(ratio, 1, f), z = f.e * r.value
     cdef double curved = exp_above_tangent(z)
-    cdef double shape = f.by_divisor * (
+    cdef double shape = fabs(f.by_divisor * (  # so that zero has no sign
         factor * curved * f.by_e + (f.second * delta * r.value - r.below_tangent)
-    )
+    ))
     return shape_derivatives(shape, r.value, factor, factor * (z + curved), f)
 
 
