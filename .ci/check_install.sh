@@ -35,7 +35,7 @@ for python in "$@"; do
     "$python" -c 'import sys; sys.exit(sys.version_info >= (3, 13))' \
         || oldest=("numpy==2.1.0" "scipy==1.14.1")
     for source in "${wheel}[demo]" "$(echo dist/*.tar.gz)[demo]" \
-        "cytweedie[demo] @ git+file://$work/source"; do
+        "cytweedie[demo] @ git+file://localhost$work/source"; do
         echo "== $source"
         run_demo "$python" "$source"
         run_demo "$python" "$source" "${oldest[@]}"
