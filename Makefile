@@ -44,8 +44,9 @@ bench-here: $(VENV)/extra-bench
 bench-dask: $(VENV)/extra-dev
 	$(BIN)/python benchmarks/out_of_core.py $(ARGS)
 
+SWEEP_ROWS ?= 10000000
 sweep: $(VENV)/extra-dev
-	CYTWEEDIE_SWEEP_ROWS=10000000 $(BIN)/python -m pytest tests/distribution/test_sweep.py $(ARGS)
+	CYTWEEDIE_SWEEP_ROWS=$(SWEEP_ROWS) $(BIN)/python -m pytest tests/distribution/test_sweep.py $(ARGS)
 
 # Needs gcc. Leaks are not reported, because Python leaves its own at exit. A fork beside a busy
 # thread is left out: the child would inherit a held lock in the sanitizer's own allocator.

@@ -234,3 +234,8 @@ def test_a_fit_that_does_not_converge_is_not_returned(monkeypatch):
     for call in (lambda: MODEL.fit(1.5), lambda: MODEL.coefficients(1.5), MODEL.profile):
         with pytest.raises(tw.ConvergenceError, match="did not settle"):
             call()
+
+
+def test_residuals_use_weights_that_were_given_by_name():
+    fit = tw.GLM.from_formula(FORMULA, DATA, weights="w").fit(1.5)
+    assert_close(np.square(fit.residuals(DATA)).sum(), fit.deviance, 1e-12)

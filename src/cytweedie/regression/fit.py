@@ -190,11 +190,14 @@ class Fit:
     ) -> Result:
         """Residuals of kind "deviance", "pearson", "response" or (randomised) "quantile".
 
-        Without `y`, the model's response is taken from `X`.
+        Without `y`, the model's response is taken from `X`. So are its weights, if they were
+        given by name.
         """
         if kind not in RESIDUALS:
             raise ValueError(f"kind must be one of {list(RESIDUALS)}, not {kind!r}")
-        y = self._coefficients.design.response if y is None else y
+        design = self._coefficients.design
+        y = design.response if y is None else y
+        weights = design.weights_name if weights is None else weights
         question = partial(NewRows.residuals, kind=kind)
         return self._ask(question, X, offset, weights, y, rng=np.random.default_rng(rng))
 

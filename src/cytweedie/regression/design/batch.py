@@ -93,4 +93,5 @@ def make_design(source: Source, inputs: Inputs, survey: Survey) -> Design:
         label(inputs.y, "y"),
         offset is not None,
         offset if isinstance(offset, str) else None,
+        inputs.weights if isinstance(inputs.weights, str) else None,
     )

@@ -28,6 +28,7 @@ class Design:
     response: str
     has_offset: bool
     offset_name: str | None  # the column or expression that gives new rows their offset
+    weights_name: str | None  # likewise, for their residuals
 
     @property
     def names(self) -> tuple[str, ...]:
