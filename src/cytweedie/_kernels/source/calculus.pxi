@@ -2,7 +2,7 @@
 
 cdef enum:
     OUTPUTS = 6  # the fields of a Jet
-    MAX_TERMS = 128  # of a sum; the longest, in a tail near p = 1.75, has about 90
+    MAX_TERMS = 128  # of a sum; the longest has 126, just short of m / q = 50 near p = 2
 
 
 cdef struct Dual:
