@@ -52,11 +52,11 @@ def test_without_the_cure_the_artefact_is_flagged():
     assert "artefact" in str(caught[0].message)
 
 
-@pytest.mark.parametrize(("size", "resolution"), [(2, 0), (5, 1), (20, 1)])
-def test_negative_binomial_counts_give_an_interior_power(size, resolution):
+@pytest.mark.parametrize("size", [2, 5, 20])
+def test_negative_binomial_counts_give_an_interior_power(size):
     y = np.random.default_rng(0).negative_binomial(size, size / (size + MU))
     profile = tw.GLM(X, y).profile()
-    assert profile.resolution == resolution  # the widest spread does not lock onto the step
+    assert profile.resolution == 1
     assert 1.1 < profile.p < 1.85
 
 
@@ -132,3 +132,13 @@ def test_a_rounded_fit_describes_the_recorded_values():
     assert fit.predict_zero(X).mean() == pytest.approx((ROUNDED == 0).mean(), abs=0.01)
     for values in (fit.simulate(X, rng=0), fit.predict_quantile(X, [0.3, 0.9])):
         np.testing.assert_array_equal(values, values.round())
+
+
+@pytest.mark.parametrize(("phi", "p"), [(2, 1.5), (5, 1.5), (2, 1.7)])
+def test_dispersed_rounded_draws_recover_p_although_the_density_peaks_inside(phi, p):
+    model = tw.GLM(X, tw.rvs(MU, phi, p, rng=3).round())
+    with pytest.warns(tw.TweedieWarning, match="artefact"):
+        assert 1.25 < model.profile(resolution=0).p < p - 0.1
+    profile = model.profile()
+    assert profile.resolution == 1
+    assert abs(profile.p - p) < 3 * profile.se

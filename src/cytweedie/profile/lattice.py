@@ -1,7 +1,8 @@
 """Whether a profile's maximum has locked onto the step to which the responses were recorded.
 
 Near p = 1 the density is a row of spikes phi apart. On counts or coarsely rounded values they
-line up with the data, and the likelihood rises whatever the true variance.
+line up with the data, and the likelihood rises whatever the true variance. More dispersed data
+locks only the first spike: the maximum stops where one gamma jump peaks on the first step.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from cytweedie.regression.optimise import Point
 from cytweedie.regression.problem import Problem
 
 SPIKY_POWER = 1.25  # above it the density has no separate spikes
+HUMPED_POWER = 1.5  # above it a single jump has no peak
+COARSE = 0.08  # of the typical positive value; a finer step has too few rows on it to hold a jump
 SLACK = 1e-6  # relative; it covers float32, and rates written with seven digits
 FINEST = 1e-4  # of the smallest value; a finer step is no step
 MOST_STEPS = 1000  # in the typical positive value
@@ -51,19 +54,22 @@ def _combine(first: tuple[float, ...], second: tuple[float, ...]) -> tuple[float
 
 def locked_onto(problem: Problem, point: Point) -> Measure | None:
     """The rounding that explains this maximum, if any does."""
-    if point.p >= SPIKY_POWER or problem.census.positive < 2:  # one value is its own step
-        return None
     census, q, phi = problem.census, point.p - 1, math.exp(point.log_phi)
     weight = math.exp(census.log_weight.total / census.positive)
+    least, typical = math.exp(census.log_y.low), math.exp(census.log_y.total / census.positive)
+    is_spiky = point.p < SPIKY_POWER
+    # Under weights, the least total is at most the least response times the greatest weight.
+    may_be_coarse = least * math.exp(census.log_weight.high) / weight > COARSE * typical
+    if not (is_spiky or (point.p < HUMPED_POWER and may_be_coarse)) or census.positive < 2:
+        return None
     steps = problem.rows.reduce(_steps, combine=_combine)
     for of_totals, step in enumerate(steps):
         in_y = step / weight if of_totals else step
         # Positions along the row of spikes, the j-th of which has width sqrt(j q).
-        one_step, smallest = (
-            y ** (1 - q) * weight / (phi * (1 - q)) for y in (in_y, math.exp(census.log_y.low))
-        )
+        one_step, smallest = (y ** (1 - q) * weight / (phi * (1 - q)) for y in (in_y, least))
         # Any value that is a great many steps long passes for a multiple, within SLACK.
-        is_coarse = MOST_STEPS * in_y > math.exp(census.log_y.total / census.positive)
-        if is_coarse and one_step > 0.5 and smallest * q < 0.5:
+        on_spikes = is_spiky and MOST_STEPS * in_y > typical and one_step > 0.5 > smallest * q
+        on_first_jump = in_y > COARSE * typical and least < 1.5 * in_y
+        if on_spikes or on_first_jump:
             return Measure("exact", float(f"{step:.7g}"), bool(of_totals))
     return None
