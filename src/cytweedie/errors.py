@@ -15,6 +15,10 @@ class ConvergenceError(RuntimeError):
     """A fit did not converge, so there is no result to return."""
 
 
+def in_partition(message: str, index: int) -> str:
+    return f"{message} (in partition {index})"
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional library, or say which extra installs it."""
     try:

@@ -9,7 +9,7 @@ from cytweedie._kernels.dispatch cimport active
 from cytweedie._kernels.domain cimport *
 from cytweedie._kernels.interface cimport *
 from cytweedie._kernels.iterator cimport *
-from cytweedie._kernels.job cimport Job
+from cytweedie._kernels.job cimport Job, Task
 
 import numpy as np
 
@@ -196,7 +196,8 @@ cdef class Call(Job):
 
     cpdef work(self, bint is_caller):
         cdef Worker worker
-        cdef Py_ssize_t task, claimed = 0
+        cdef Py_ssize_t number, claimed = 0
+        cdef Task task
         cdef Iterator* iterator = NULL
         cdef Advance advance = NULL
         cdef int k, i
@@ -212,14 +213,11 @@ cdef class Call(Job):
                 set_range(iterator, 0, 0, NULL)  # allocates its buffers, which needs the GIL
                 advance = get_advance(iterator, NULL)
             if self.n_rows <= WIDEST:  # over sooner than the GIL could be handed back
-                for task in range(self.n_tasks):
-                    self.run_task(&worker, task, iterator, advance)
+                for number in range(self.n_tasks):
+                    self.run_task(&worker, self.task(number), iterator, advance)
             else:
                 with nogil:
-                    while worker.fault == NO_FAULT:
-                        task = self.claim(is_caller, &claimed)
-                        if task < 0:
-                            break
+                    while worker.fault == NO_FAULT and self.claim(is_caller, &claimed, &task):
                         self.run_task(&worker, task, iterator, advance)
             if worker.scratch == NULL and claimed > 1 and self.block.operation != DEVIANCE:
                 raise MemoryError()
@@ -228,13 +226,13 @@ cdef class Call(Job):
             if iterator != NULL:
                 free_iterator(iterator)
         if worker.fault != NO_FAULT:
-            self.halt()
+            self.stop()
             self.faults = (*(self.faults or ()), (worker.fault_row, worker.fault, worker.fault_p))
 
     cdef void run_task(
-        self, Worker* worker, Py_ssize_t task, Iterator* iterator, Advance advance
+        self, Worker* worker, Task task, Iterator* iterator, Advance advance
     ) noexcept nogil:
-        cdef Py_ssize_t row = task * self.task_rows, stop = min(row + self.task_rows, self.n_rows)
+        cdef Py_ssize_t row = task.start, stop = task.stop
         cdef const char* data[OPERANDS]
         cdef Py_ssize_t[OPERANDS] stride
         cdef char* message
@@ -259,7 +257,7 @@ cdef class Call(Job):
                 if not advance(iterator):
                     break
         for k in range(self.n_outputs if self.is_sum else 0):
-            self.out[0][k * self.n_tasks + task] = worker.total[k] + worker.lost[k]
+            self.out[0][k * self.n_tasks + task.number] = worker.total[k] + worker.lost[k]
 
     cdef void run_stretch(
         self, Worker* worker, Py_ssize_t row, Py_ssize_t count, const char** data,

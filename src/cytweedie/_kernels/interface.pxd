@@ -9,6 +9,7 @@ cpdef enum:
     MAX_POWER = 1000  # the contour integral loses a factor p of accuracy
     WIDEST = 8  # doubles in the widest vector
     SCALARS = 8  # sums of single numbers, which come first in a request's output
+    CONSTANT_LANE = 2  # in a row of sums, after the score and its derivative in p
 
 
 cpdef enum Operation:

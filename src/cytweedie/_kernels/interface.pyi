@@ -26,6 +26,7 @@ class Sum(IntEnum):
     SADDLEPOINT_NORMALISER = ...
     HISTOGRAM = ...
 
+CONSTANT_LANE: int
 SCALARS: int
 WIDEST: int
 MAX_POWER: int

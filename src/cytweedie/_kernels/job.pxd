@@ -1,6 +1,12 @@
 from cpython.pythread cimport PyThread_type_lock
 
 
+cdef struct Task:
+    Py_ssize_t number
+    Py_ssize_t start
+    Py_ssize_t stop
+
+
 cdef class Job:
     cdef Py_ssize_t n_rows
     cdef Py_ssize_t task_rows
@@ -11,6 +17,6 @@ cdef class Job:
 
     cdef int split(self, Py_ssize_t n_rows, double row_cost, Py_ssize_t most_tasks) except -1
     cdef int run(self) except -1
-    cdef Py_ssize_t claim(self, bint is_caller, Py_ssize_t* claimed) except -2 nogil
-    cdef void halt(self) noexcept nogil
+    cdef Task task(self, Py_ssize_t number) noexcept nogil
+    cdef bint claim(self, bint is_caller, Py_ssize_t* claimed, Task* task) except -1 nogil
     cpdef work(self, bint is_caller)

@@ -44,30 +44,31 @@ cdef class Job:
         share(self.work, self.stop, self.n_tasks // TASKS_PER_THREAD)
         return 0
 
-    cdef Py_ssize_t claim(self, bint is_caller, Py_ssize_t* claimed) except -2 nogil:
-        """The next task, or -1. `claimed` counts this thread's."""
+    cdef Task task(self, Py_ssize_t number) noexcept nogil:
+        cdef Py_ssize_t start = number * self.task_rows
+        return Task(number, start, min(start + self.task_rows, self.n_rows))
+
+    cdef bint claim(self, bint is_caller, Py_ssize_t* claimed, Task* task) except -1 nogil:
+        """Take the next task, if there is one. `claimed` counts this thread's attempts."""
         claimed[0] += 1
         if is_caller and claimed[0] % self.tasks_per_check == 0:
             with gil:
                 PyErr_CheckSignals()
         if self.lock != NULL:
             PyThread_acquire_lock(self.lock, WAIT_LOCK)
-        cdef Py_ssize_t task = self.next_task
+        task[0] = self.task(self.next_task)
         self.next_task += 1
         if self.lock != NULL:
             PyThread_release_lock(self.lock)
-        return task if task < self.n_tasks else -1
+        return task.number < self.n_tasks
 
-    cdef void halt(self) noexcept nogil:
+    def stop(self):
         """Let the tasks under way finish, and start no more."""
         if self.lock != NULL:
             PyThread_acquire_lock(self.lock, WAIT_LOCK)
         self.next_task = self.n_tasks
         if self.lock != NULL:
             PyThread_release_lock(self.lock)
-
-    def stop(self):
-        self.halt()
 
     cpdef work(self, bint is_caller):
         raise NotImplementedError

@@ -12,7 +12,7 @@ import numpy as np
 from cytweedie._kernels import broadcast
 from cytweedie._kernels.interface import DERIVATIVES, Operation
 from cytweedie._kernels.threads import single_thread
-from cytweedie.errors import require
+from cytweedie.errors import in_partition, require
 
 da = require("dask.array", "dask")
 
@@ -63,7 +63,7 @@ def _block(function: Callable[..., Any], adds_up: bool, number: Any, *arguments:
         with single_thread():
             result = np.asarray(function(number.item(), *arguments))
     except ValueError as error:
-        raise ValueError(f"{error} (in partition {number.item()})") from None
+        raise ValueError(in_partition(str(error), number.item())) from None
     return result.reshape(number.shape + result.shape) if adds_up else result
 
 

@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from cytweedie._kernels.dispatch cimport active
 from cytweedie._kernels.interface cimport *
-from cytweedie._kernels.job cimport Job
+from cytweedie._kernels.job cimport Job, Task
 
 import numpy as np
 
@@ -103,22 +103,20 @@ cdef class SumPass(Pass):
 
     cpdef work(self, bint is_caller):
         cdef void** scratches = <void**>calloc(self.n_requests + 1, sizeof(void*))
-        cdef Py_ssize_t task, start, stop, claimed = 0
+        cdef Py_ssize_t claimed = 0
+        cdef Task task
+        cdef double* sums
         cdef int k
         if scratches == NULL:
             raise MemoryError()
         try:
             with nogil:
-                while True:
-                    task = self.claim(is_caller, &claimed)
-                    if task < 0:
-                        break
-                    start = task * self.task_rows
-                    stop = min(start + self.task_rows, self.n_rows)
-                    memset(self.partial + task * self.stride, 0, self.size * sizeof(double))
+                while self.claim(is_caller, &claimed, &task):
+                    sums = self.partial + task.number * self.stride
+                    memset(sums, 0, self.size * sizeof(double))
                     if not self.kernels.add_sums(
-                        scratches, &self.rows, start, stop, self.n_requests, self.requests,
-                        self.partial + task * self.stride,
+                        scratches, &self.rows, task.start, task.stop, self.n_requests,
+                        self.requests, sums,
                     ):
                         raise MemoryError()
         finally:
@@ -177,15 +175,13 @@ cdef class PredictPass(Pass):
     cdef double* out
 
     cpdef work(self, bint is_caller):
-        cdef Py_ssize_t task, start, stop, claimed = 0
+        cdef Py_ssize_t claimed = 0
+        cdef Task task
         with nogil:
-            while True:
-                task = self.claim(is_caller, &claimed)
-                if task < 0:
-                    break
-                start = task * self.task_rows
-                stop = min(start + self.task_rows, self.n_rows)
-                if not self.kernels.predict(&self.rows, start, stop, self.coefficients, self.out):
+            while self.claim(is_caller, &claimed, &task):
+                if not self.kernels.predict(
+                    &self.rows, task.start, task.stop, self.coefficients, self.out
+                ):
                     raise MemoryError()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cytweedie._kernels.threads import single_thread
-from cytweedie.errors import require
+from cytweedie.errors import in_partition, require
 from cytweedie.regression.design.tables import is_scalar
 
 dask = require("dask", "dask")
@@ -64,10 +64,6 @@ def _run_on_partition(call: _Call, index: int, partition: Any) -> Any:
         if type(error) is not ValueError:
             raise
         raise ValueError(in_partition(str(error), index)) from error
-
-
-def in_partition(message: str, index: int) -> str:
-    return f"{message} (in partition {index})"
 
 
 def tree_reduce(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytweedie._kernels import passes
-from cytweedie._kernels.interface import SCALARS, WIDEST
+from cytweedie._kernels.interface import CONSTANT_LANE, SCALARS, WIDEST
 from cytweedie.progress import tick
 from cytweedie.regression.arrow import Arrow
 from cytweedie.regression.chunk import Columns, Floats
@@ -21,7 +21,6 @@ Indices: TypeAlias = NDArray[np.intp]
 # (kind, p, size, coefficients, origin, step), as interface.pxd describes them.
 Request: TypeAlias = tuple[int, float, int, Floats | None, float, float]
 
-CONSTANT_LANE = 2
 ALWAYS_ZERO = SCALARS - 1
 # A category with no more coefficients than this is not worth eliminating first.
 FEW_LEVELS = 48

@@ -6,7 +6,6 @@
 # because its own block is diagonal and equals its product with the constant.
 
 cdef enum:
-    CONSTANT_LANE = 2
     TOGETHER = 4  # dense columns whose sums stay in registers at once
 
 

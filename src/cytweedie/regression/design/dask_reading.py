@@ -6,8 +6,9 @@ import operator
 from dataclasses import replace
 from typing import Any, cast
 
+from cytweedie.errors import in_partition
 from cytweedie.regression.chunk import Chunk
-from cytweedie.regression.dask_partitions import Task, in_partition, partition, tree_reduce
+from cytweedie.regression.dask_partitions import Task, partition, tree_reduce
 from cytweedie.regression.dask_rows import DaskRows, workers_can_hold
 from cytweedie.regression.design.batch import Batch, Inputs, make_design
 from cytweedie.regression.design.design import Design
