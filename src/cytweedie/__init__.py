@@ -16,21 +16,21 @@ from cytweedie.distribution.density import (
 from cytweedie.distribution.deviance import deviance, unit_deviance
 from cytweedie.distribution.sampling import quantile_residuals, rvs
 from cytweedie.distribution.tails import cdf, isf, logcdf, logsf, ppf, sf
-from cytweedie.errors import ConvergenceError, TweedieWarning
+from cytweedie.errors import ConvergenceError, NotEstimableError, TweedieWarning
 
 if TYPE_CHECKING:
     from cytweedie.glm import GLM
     from cytweedie.profile.power import profile_power
     from cytweedie.profile.result import Profile
-    from cytweedie.regression.fit import Fit, load
+    from cytweedie.results.fit import Fit, load
 
 __version__ = "0.1.0"
 
 # These need scipy, which takes longer to import than everything above.
 _IMPORTED_ON_USE = {
     "GLM": "cytweedie.glm",
-    "Fit": "cytweedie.regression.fit",
-    "load": "cytweedie.regression.fit",
+    "Fit": "cytweedie.results.fit",
+    "load": "cytweedie.results.fit",
     "Profile": "cytweedie.profile.result",
     "profile_power": "cytweedie.profile.power",
 }
@@ -39,6 +39,7 @@ __all__ = [
     "GLM",
     "ConvergenceError",
     "Fit",
+    "NotEstimableError",
     "Profile",
     "TweedieWarning",
     "cdf",

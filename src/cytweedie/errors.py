@@ -1,9 +1,9 @@
-"""The package's warning, its exception, and the import of optional libraries."""
+"""The package's warning, its exceptions, and the import of optional libraries."""
 
 import importlib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from types import ModuleType
 
 
@@ -13,6 +13,18 @@ class TweedieWarning(UserWarning):
 
 class ConvergenceError(RuntimeError):
     """A fit did not converge, so there is no result to return."""
+
+
+class NotEstimableError(ValueError):
+    """The data leave no variation from which to estimate phi and p."""
+
+    def __str__(self) -> str:
+        return f"phi and p cannot be estimated: {super().__str__()}"
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}")
 
 
 def in_partition(message: str, index: int) -> str:

@@ -7,17 +7,21 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from cytweedie._kernels.broadcast import METHODS
+from cytweedie.data.chunk import Floats
+from cytweedie.design import read_arrays, read_formula
 from cytweedie.distribution.deviance import unit_deviance
+from cytweedie.distribution.tails import isf
 from cytweedie.distribution.types import Method
-from cytweedie.errors import warn
+from cytweedie.errors import check_choice, warn
 from cytweedie.profile.estimate import EXPECTED_PASSES, Options, estimate, report
 from cytweedie.profile.result import Profile
 from cytweedie.progress import Progress, Setting
-from cytweedie.regression import links
-from cytweedie.regression.chunk import Floats
-from cytweedie.regression.design import read_arrays, read_formula
-from cytweedie.regression.fit import Fit
-from cytweedie.regression.model import Model, conclude, solve
+from cytweedie.results.build import COVARIANCES, build_fit
+from cytweedie.results.fit import Fit
+from cytweedie.solver.problem import Model
+from cytweedie.solver.restarts import solve
+from cytweedie.solver.sums import link_exponent
 
 Covariance = Literal["pearson", "ml", "robust"]
 
@@ -67,7 +71,7 @@ class GLM:
         intercept: bool = True,
         persist: Setting = "auto",
     ) -> None:
-        k = links.exponent(link)
+        k = link_exponent(link)
         vectors = {"weights": weights, "frequencies": frequencies, "offset": offset}
         self._model = Model(*read_arrays(X, y, intercept=intercept, persist=persist, **vectors), k)
 
@@ -96,7 +100,7 @@ class GLM:
         >>> tw.GLM.from_formula("cost ~ zone", data).fit(1.5).names
         ['Intercept', 'zone[T.b]']
         """
-        k = links.exponent(link)
+        k = link_exponent(link)
         if context is None:
             caller = sys._getframe(1)
             context = ChainMap(dict(caller.f_locals), caller.f_globals)
@@ -152,8 +156,14 @@ class GLM:
         ConvergenceError
             If there is no converged fit to return.
         """
+        check_choice("method", method, METHODS)
+        check_choice("cov", cov, COVARIANCES)
+        p, ridge = float(p), float(ridge)
+        isf(1.0, 1.0, 1.0, p)  # refuses a power that has no distribution
         with Progress(progress, "fitting", 8):
-            fit = self._model.fit(float(p), method, cov, float(ridge))
+            problem = self._model.estimable(p, ridge)
+            point = solve(problem, p, method if p > 1 else None)
+            fit = build_fit(problem, point, method, cov, ridge)
         warn(fit._coefficients.notes())
         return fit
 
@@ -196,7 +206,7 @@ class GLM:
         options = Options(method, bounds, grid, resolution)
         with Progress(progress, "profiling p", EXPECTED_PASSES):
             found = estimate(self._model.estimable(1.5), options)
-            fit = conclude(
+            fit = build_fit(
                 found.problem,
                 found.search.maximum(),
                 method,

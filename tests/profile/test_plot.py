@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from regression.samples import FORMULA, policies
+from samples import FORMULA, policies
 
 import cytweedie as tw
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from regression.brute_force import DROP_95, BruteForce
-from regression.samples import FORMULA, policies
+from brute_force import DROP_95, BruteForce
+from samples import FORMULA, policies
 from support import assert_close
 
 import cytweedie as tw

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from regression.brute_force import DROP_95, BruteForce
-from regression.samples import FORMULA, dummies, policies, with_intercept
+from brute_force import DROP_95, BruteForce
+from samples import FORMULA, dummies, policies, with_intercept
 from scipy import optimize, stats
 from support import assert_close
 
 import cytweedie as tw
-from cytweedie.regression.mean import MeanSearch
+from cytweedie.solver.mean import MeanSearch
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 DATA = policies()

@@ -6,7 +6,7 @@ import threading
 import time
 
 import pytest
-from regression.samples import FORMULA, policies
+from samples import FORMULA, policies
 
 import cytweedie as tw
 from cytweedie import progress

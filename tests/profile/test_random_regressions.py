@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from regression.brute_force import DROP_95, BruteForce
+from brute_force import DROP_95, BruteForce
 
 import cytweedie as tw
 

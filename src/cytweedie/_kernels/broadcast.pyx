@@ -412,19 +412,8 @@ cdef void write_derivatives(
             hessian[9 * i + k] = result[source[k] * BLOCK + i]
 
 
-cpdef bint has_lazy(tuple arguments) except -1:
-    for value in arguments:
-        if not (value is None or cnp.PyArray_CheckExact(value) or PyFloat_Check(value)):
-            if hasattr(type(value), "__dask_graph__"):
-                return True
-    return False
-
-
-def apply(Operation operation, method, out, *arguments):
+def apply(Operation operation, method, out, tuple arguments):
     """Element-wise results for (y, mu, phi, p), and a fifth argument where there is one."""
-    if has_lazy(arguments):
-        from cytweedie._kernels import lazy
-        return lazy.apply(operation, method, out, arguments)
     cdef Call call = Call.__new__(Call)
     call.prepare(operation, method, arguments)
     cdef cnp.ndarray result
@@ -444,11 +433,8 @@ def apply(Operation operation, method, out, *arguments):
     return result if call.ndim else result[()]
 
 
-def add_up(Operation operation, method, *arguments):
+def add_up(Operation operation, method, tuple arguments):
     """The sum over (y, mu, phi, p, step, weights, frequencies): a number, or one per output."""
-    if has_lazy(arguments):
-        from cytweedie._kernels import lazy
-        return lazy.add_up(operation, method, arguments)
     cdef Call call = Call.__new__(Call)
     call.is_sum = True
     call.is_weighted = arguments[WEIGHT] is not None or arguments[FREQUENCY] is not None

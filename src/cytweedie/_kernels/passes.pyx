@@ -8,6 +8,7 @@ from libc.string cimport memset
 from cytweedie._kernels.dispatch cimport active
 from cytweedie._kernels.interface cimport *
 from cytweedie._kernels.job cimport Job, Task
+from cytweedie._kernels.requests cimport *
 
 import numpy as np
 
@@ -126,13 +127,9 @@ cdef class SumPass(Pass):
 
 
 def add_sums(chunk, layout, centres, double link, list requests):
-    """The sums that `requests` ask for, end to end.
-
-    A request is (kind, p, size, coefficients, origin, step).
-    """
+    """The sums that `requests` ask for, end to end."""
     cdef SumPass job = SumPass.__new__(SumPass)
     cdef Request* request
-    cdef tuple fields
     cdef double cost = 1
     job.read(chunk.columns, chunk.offset, layout, centres)
     job.rows.y = job.doubles(chunk.y, job.rows.n)
@@ -142,11 +139,11 @@ def add_sums(chunk, layout, centres, double link, list requests):
     job.requests = <Request*>calloc(len(requests) + 1, sizeof(Request))
     if job.requests == NULL:
         raise MemoryError()
-    for fields in requests:
+    for asked in requests:
         request = &job.requests[job.n_requests]
-        request.kind, request.p, request.size = <Sum><int>fields[0], fields[1], fields[2]
-        request.coefficients = job.doubles(fields[3], job.n_raw)
-        request.origin, request.step = fields[4], fields[5]
+        request.kind, request.p, request.size = <Sum><int>asked.kind, asked.p, asked.size
+        request.coefficients = job.doubles(asked.coefficients, job.n_raw)
+        request.origin, request.step = asked.origin, asked.step
         request.start = job.size
         job.size += request.size
         job.n_requests += 1

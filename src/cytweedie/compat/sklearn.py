@@ -16,7 +16,7 @@ import cytweedie as tw
 from cytweedie.compat._dispersion import mean_loglik
 from cytweedie.distribution.types import Floats
 from cytweedie.errors import require, warn
-from cytweedie.regression.model import solve
+from cytweedie.solver.restarts import solve
 
 require("sklearn", "sklearn")
 

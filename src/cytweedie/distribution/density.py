@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from cytweedie._kernels.broadcast import add_up, apply
 from cytweedie._kernels.interface import Operation
+from cytweedie.distribution.calls import add_up, apply
 from cytweedie.distribution.types import Method, Out, Result
 
 _LOG_DENSITY = int(Operation.LOG_DENSITY)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cytweedie._kernels.broadcast import apply, has_lazy
 from cytweedie._kernels.interface import Operation
+from cytweedie.distribution.calls import apply, has_lazy
 from cytweedie.distribution.types import Result, Seed
 
 
@@ -39,7 +39,7 @@ def rvs(
     1.0 0.37
     """
     if has_lazy((mu, phi, p)):
-        from cytweedie._kernels import lazy
+        from cytweedie.data import lazy
 
         if size is not None:
             raise ValueError("with Dask parameters the result has their shape; leave size out")
@@ -66,7 +66,7 @@ def quantile_residuals(
     38.04
     """
     if has_lazy((y, mu, phi, p)):
-        from cytweedie._kernels import lazy
+        from cytweedie.data import lazy
 
         return lazy.apply_random(quantile_residuals, rng, (y, mu, phi, p))
     shape = np.broadcast_shapes(*map(np.shape, (y, mu, phi, p)))

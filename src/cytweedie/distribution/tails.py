@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from numpy.typing import ArrayLike
 
-from cytweedie._kernels.broadcast import apply
 from cytweedie._kernels.interface import Operation
+from cytweedie.distribution.calls import apply
 from cytweedie.distribution.types import Out, Result
 
 

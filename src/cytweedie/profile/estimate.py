@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from cytweedie.errors import ConvergenceError
+from cytweedie._kernels.broadcast import METHODS
+from cytweedie.errors import ConvergenceError, check_choice
 from cytweedie.profile import likelihoods
 from cytweedie.profile.lattice import locked_onto
-from cytweedie.profile.likelihoods import DensityLikelihood, Measure
+from cytweedie.profile.likelihoods import DensityLikelihood, ObservationModel
 from cytweedie.profile.result import DROP_95, Curve, Profile, Saddlepoint
 from cytweedie.profile.rounded import RoundedLikelihood
 from cytweedie.profile.search import Likelihood, Region, Search
-from cytweedie.regression.model import check_method
-from cytweedie.regression.optimise import Point
-from cytweedie.regression.problem import Problem
-from cytweedie.regression.restarts import rival_maxima
+from cytweedie.solver.problem import Problem
+from cytweedie.solver.restarts import rival_maxima
+from cytweedie.solver.solve import ProfilePoint
 
 EXPECTED_PASSES = 16
 
@@ -33,7 +33,7 @@ class Options:
     resolution: float | str
 
     def __post_init__(self) -> None:
-        check_method(self.method)
+        check_choice("method", self.method, METHODS)
         if self.resolution == "auto":
             return
         if not (isinstance(self.resolution, Real) and 0 <= float(self.resolution) < math.inf):
@@ -42,7 +42,7 @@ class Options:
             raise ValueError("the likelihood of rounded values has no saddlepoint form")
 
     def region(self, problem: Problem) -> Region:
-        return Region.of(self.bounds, self.grid, problem.census.positive < problem.census.count)
+        return Region.of(self.bounds, self.grid, problem.summary.positive < problem.summary.count)
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ class Estimate:
 
     problem: Problem
     search: Search
-    measure: Measure
+    measure: ObservationModel
     artefact: float = 0.0  # the recording step that the maximum is locked onto
     several_maxima: bool = False  # of the coefficients
 
 
-def likelihood_of(problem: Problem, measure: Measure) -> Likelihood:
+def likelihood_of(problem: Problem, measure: ObservationModel) -> Likelihood:
     if measure.step:
         return RoundedLikelihood(problem, measure)
     return DensityLikelihood(problem, measure.method)
@@ -72,7 +72,7 @@ def run_search(likelihood: Likelihood, region: Region) -> Search:
 def estimate(problem: Problem, options: Options) -> Estimate:
     region = options.region(problem)
     step = 0.0 if options.resolution == "auto" else float(options.resolution)
-    measure = Measure(options.method, step)
+    measure = ObservationModel(options.method, step)
     search = run_search(likelihood_of(problem, measure), region)
     if step:
         return Estimate(problem, search, measure)
@@ -90,7 +90,7 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     return Estimate(problem, run_search(likelihood_of(problem, rounding), region), rounding)
 
 
-def curve_of(problem: Problem, points: Sequence[Point]) -> Curve:
+def curve_of(problem: Problem, points: Sequence[ProfilePoint]) -> Curve:
     converged = np.array([not point.failure for point in points])
     coef = problem.coefficients.for_user(np.array([point.beta for point in points]).T).T
     coef[~converged] = np.nan
@@ -98,15 +98,17 @@ def curve_of(problem: Problem, points: Sequence[Point]) -> Curve:
     return Curve(p, loglik, np.exp(log_phi), coef, converged)
 
 
-def _against_exact(problem: Problem, point: Point, options: Options) -> Saddlepoint:
+def _against_exact(problem: Problem, point: ProfilePoint, options: Options) -> Saddlepoint:
     sums = problem.rows.reduce(
-        likelihoods.saddlepoint_sums, problem.basis, *likelihoods.moved(problem, point, 0.0)
+        likelihoods.saddlepoint_sums,
+        problem.linear,
+        *likelihoods.step_along_tangent(problem, point, 0.0),
     )
     exact = estimate(problem, Options("exact", options.bounds, options.grid, options.resolution))
     best = exact.search.maximum()
     drop = best.loglik - exact.search.add([point.p])[0].loglik
     return Saddlepoint(
-        float(sums[0]), float(sums[1]) / problem.census.count, best.p, drop > DROP_95
+        float(sums[0]), float(sums[1]) / problem.summary.count, best.p, drop > DROP_95
     )
 
 
@@ -140,8 +142,8 @@ def report(found: Estimate, options: Options, **overrides: Any) -> Profile:
         "artefact": found.artefact,
         "several_maxima": found.several_maxima,
         "saddlepoint": _against_exact(problem, point, options) if is_saddlepoint else None,
-        "n_rows": problem.census.count,
-        "n_left_out": problem.census.left_out,
+        "n_rows": problem.summary.count,
+        "n_left_out": problem.summary.left_out,
         "passes": problem.rows.passes,
         "_search": search,
     }

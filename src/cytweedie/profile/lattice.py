@@ -11,10 +11,10 @@ import math
 
 import numpy as np
 
-from cytweedie.profile.likelihoods import Measure
-from cytweedie.regression.chunk import Chunk, Floats
-from cytweedie.regression.optimise import Point
-from cytweedie.regression.problem import Problem
+from cytweedie.data.chunk import Chunk, Floats
+from cytweedie.profile.likelihoods import ObservationModel
+from cytweedie.solver.problem import Problem
+from cytweedie.solver.solve import ProfilePoint
 
 SPIKY_POWER = 1.25  # above it the density has no separate spikes
 HUMPED_POWER = 1.5  # above it a single jump has no peak
@@ -52,15 +52,15 @@ def _combine(first: tuple[float, ...], second: tuple[float, ...]) -> tuple[float
     return tuple(common_step(pair[pair < math.inf]) if pair.all() else 0.0 for pair in pairs)
 
 
-def locked_onto(problem: Problem, point: Point) -> Measure | None:
+def locked_onto(problem: Problem, point: ProfilePoint) -> ObservationModel | None:
     """The rounding that explains this maximum, if any does."""
-    census, q, phi = problem.census, point.p - 1, math.exp(point.log_phi)
-    weight = math.exp(census.log_weight.total / census.positive)
-    least, typical = math.exp(census.log_y.low), math.exp(census.log_y.total / census.positive)
+    summary, q, phi = problem.summary, point.p - 1, math.exp(point.log_phi)
+    weight = math.exp(summary.log_weight.total / summary.positive)
+    least, typical = math.exp(summary.log_y.low), math.exp(summary.log_y.total / summary.positive)
     is_spiky = point.p < SPIKY_POWER
     # Under weights, the least total is at most the least response times the greatest weight.
-    may_be_coarse = least * math.exp(census.log_weight.high) / weight > COARSE * typical
-    if not (is_spiky or (point.p < HUMPED_POWER and may_be_coarse)) or census.positive < 2:
+    may_be_coarse = least * math.exp(summary.log_weight.high) / weight > COARSE * typical
+    if not (is_spiky or (point.p < HUMPED_POWER and may_be_coarse)) or summary.positive < 2:
         return None
     steps = problem.rows.reduce(_steps, combine=_combine)
     for of_totals, step in enumerate(steps):
@@ -71,5 +71,5 @@ def locked_onto(problem: Problem, point: Point) -> Measure | None:
         on_spikes = is_spiky and MOST_STEPS * in_y > typical and one_step > 0.5 > smallest * q
         on_first_jump = in_y > COARSE * typical and least < 1.5 * in_y
         if on_spikes or on_first_jump:
-            return Measure("exact", float(f"{step:.7g}"), bool(of_totals))
+            return ObservationModel("exact", float(f"{step:.7g}"), bool(of_totals))
     return None

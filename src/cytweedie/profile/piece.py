@@ -6,13 +6,13 @@ import math
 
 from scipy.optimize import brentq
 
-from cytweedie.regression.optimise import Point
+from cytweedie.solver.solve import ProfilePoint
 
 SAMPLES = [k / 8 for k in range(9)]
 JUMP = 1e-4  # in log-likelihood; less may be the fits' own error
 
 
-class Scale:
+class PowerTransform:
     """A coordinate z in which the profile is tame, although it plunges at p = 1.
 
     If there are zeros it plunges at p = 2 too, and z is the logit of p - 1; otherwise its log.
@@ -27,7 +27,7 @@ class Scale:
     def p(self, z: float) -> float:
         return 1 + (1 / (1 + math.exp(-z)) if self.has_zeros else math.exp(z))
 
-    def derivatives(self, point: Point) -> tuple[float, float]:
+    def derivatives(self, point: ProfilePoint) -> tuple[float, float]:
         """The profile's slope and curvature in z."""
         speed, bend = point.p - 1, 1.0
         if self.has_zeros:
@@ -35,10 +35,10 @@ class Scale:
         return point.slope * speed, speed * (point.curvature * speed + point.slope * bend)
 
 
-class Piece:
+class HermiteSegment:
     """A position runs from 0 at `left` to 1 at `right`."""
 
-    def __init__(self, scale: Scale, left: Point, right: Point) -> None:
+    def __init__(self, scale: PowerTransform, left: ProfilePoint, right: ProfilePoint) -> None:
         self.scale, self.left, self.right = scale, left, right
         self.start = scale.z(left.p)
         self.width = width = scale.z(right.p) - self.start

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cytweedie.errors import require
-from cytweedie.regression.fit import normal_score
+from cytweedie.results.fit import normal_score
 
 if TYPE_CHECKING:
     from cytweedie.profile.result import Profile

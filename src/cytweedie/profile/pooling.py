@@ -13,8 +13,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 
-from cytweedie.profile.likelihoods import Measure, total
-from cytweedie.regression.chunk import Chunk, Columns, Floats
+from cytweedie.data.chunk import Chunk, Columns, Floats
+from cytweedie.profile.likelihoods import ObservationModel, total
 
 CELL = 0.5  # in log mu
 NODES = chebyshev.chebpts1(12)
@@ -71,7 +71,7 @@ class Pools:
         sums = [np.bincount(self.pool, term * counts)[1:] for term in terms]
         self.moments = np.array(sums, np.float64).T
 
-    def loglik(self, measure: Measure, phi: float, p: float) -> float:
+    def loglik(self, measure: ObservationModel, phi: float, p: float) -> float:
         if not len(self.moments):
             return total(measure.logliks(self.rows, self.mu, phi, p), self.rows)
         values = measure.logliks(self.node_rows, self.node_mu, phi, p).reshape(self.moments.shape)

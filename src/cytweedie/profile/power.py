@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from cytweedie.data.chunk import Chunk
+from cytweedie.design import read_arrays
 from cytweedie.distribution.types import Method
 from cytweedie.errors import warn
 from cytweedie.profile.estimate import EXPECTED_PASSES, Options, curve_of, estimate, report
 from cytweedie.profile.refitted import profile_refitted
 from cytweedie.profile.result import Profile
 from cytweedie.progress import Progress, Setting
-from cytweedie.regression.chunk import Chunk
-from cytweedie.regression.design import read_arrays
-from cytweedie.regression.model import Model
-from cytweedie.regression.problem import Problem
+from cytweedie.solver.problem import Model, Problem
 
 
 def _with_log_means(chunk: Chunk) -> Chunk:

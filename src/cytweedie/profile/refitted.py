@@ -16,8 +16,8 @@ import numpy as np
 from cytweedie.errors import ConvergenceError
 from cytweedie.profile.estimate import Estimate, Options, estimate, likelihood_of, run_search
 from cytweedie.profile.search import Likelihood, Region
-from cytweedie.regression.optimise import TIGHT, Point
-from cytweedie.regression.problem import Problem
+from cytweedie.solver.problem import Problem
+from cytweedie.solver.solve import TIGHT, ProfilePoint
 
 SPACING = 0.05  # of the refits, at the least
 MAX_CENTRES = 6
@@ -31,7 +31,7 @@ class Adjusted:
         self.low, self.high = min(powers), max(powers)
         self.parabola = np.polynomial.Polynomial.fit(powers, gains, 2)
 
-    def _adjust(self, point: Point) -> Point:
+    def _adjust(self, point: ProfilePoint) -> ProfilePoint:
         edge, width = min(max(point.p, self.low), self.high), (self.high - self.low) / 2
         beyond = math.tanh((point.p - edge) / width)
         speed = 1 - beyond**2
@@ -46,14 +46,14 @@ class Adjusted:
         )
 
     def evaluate(
-        self, powers: Sequence[float], known: Sequence[Point], tolerance: float
-    ) -> list[Point]:
+        self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[ProfilePoint]:
         return [self._adjust(point) for point in self.fixed.evaluate(powers, known, tolerance)]
 
 
 def profile_refitted(
     refit: Callable[[float], Problem], options: Options
-) -> tuple[Estimate, list[Point], Point]:
+) -> tuple[Estimate, list[ProfilePoint], ProfilePoint]:
     """The smoothed profile, the profile at each refit, and the last of those, at the maximum."""
     widest = Region.of(options.bounds, options.grid, has_zeros=False)
     first = min(max(1.5, widest.low), widest.high)
@@ -62,15 +62,15 @@ def profile_refitted(
     problem = refit(first)
     found = estimate(problem, options)
     region, measure = found.search.region, found.measure
-    refits: dict[float, Point] = {}
+    refits: dict[float, ProfilePoint] = {}
 
-    def evaluate(p: float, likelihood: Likelihood) -> Point:
+    def evaluate(p: float, likelihood: Likelihood) -> ProfilePoint:
         (point,) = likelihood.evaluate([p], found.search.converged, TIGHT)
         if point.failure:
             raise ConvergenceError(f"phi could not be estimated at p = {p}: {point.failure}")
         return point
 
-    def at_refit(p: float) -> Point:
+    def at_refit(p: float) -> ProfilePoint:
         if p not in refits:
             refits[p] = evaluate(p, likelihood_of(refit(p), measure))
         return refits[p]

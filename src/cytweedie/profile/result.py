@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from cytweedie.data.chunk import Floats
 from cytweedie.display import Summary
 from cytweedie.errors import ConvergenceError
 from cytweedie.profile import wording
 from cytweedie.profile.search import ANCHORS, ANCHORS_WITHOUT_ZEROS, Search
-from cytweedie.regression.chunk import Floats
-from cytweedie.regression.fit import Fit, normal_score
+from cytweedie.results.fit import Fit, normal_score
 
 DROP_95 = normal_score(0.95) ** 2 / 2
 RIVAL_DROP = normal_score(0.999) ** 2 / 2  # a lower peak within this is worth a warning

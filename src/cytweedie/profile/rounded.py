@@ -11,17 +11,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.profile.lattice import SPIKY_POWER
-from cytweedie.profile.likelihoods import Measure, fit_means, moved, slices
+from cytweedie.profile.likelihoods import ObservationModel, fit_means, slices, step_along_tangent
 from cytweedie.profile.pooling import Pools, merge_equal_rows
 from cytweedie.progress import tick
-from cytweedie.regression.chunk import Chunk, Floats
-from cytweedie.regression.dispersion import MAX_STEPS, Climb
-from cytweedie.regression.model import chunk_means
-from cytweedie.regression.optimise import Point
-from cytweedie.regression.problem import Problem
-from cytweedie.regression.sums import Basis
-from cytweedie.regression.warm import start_from
+from cytweedie.solver.dispersion import MAX_STEPS, BracketedNewton
+from cytweedie.solver.problem import Problem
+from cytweedie.solver.solve import ProfilePoint, start_from
+from cytweedie.solver.sums import LinearPredictor
 
 # Differences err by the square of this step, and by the tails' 1e-14 over that square.
 STEP = 3e-4
@@ -31,19 +29,19 @@ Probe = tuple[Floats, float, Sequence[float]]
 
 
 class RoundedLikelihood:
-    def __init__(self, problem: Problem, measure: Measure) -> None:
+    def __init__(self, problem: Problem, measure: ObservationModel) -> None:
         self.problem = problem
         self.measure = measure
         self.merged = problem.rows.map(merge_equal_rows)
 
     def _sums(self, probes: list[Probe]) -> Floats:
-        sums = self.merged.reduce(_logliks, self.problem.basis, self.measure, probes)
+        sums = self.merged.reduce(_logliks, self.problem.linear, self.measure, probes)
         tick()
         return sums.reshape(len(probes), -1)
 
     def evaluate(
-        self, powers: Sequence[float], known: Sequence[Point], tolerance: float
-    ) -> list[Point]:
+        self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[ProfilePoint]:
         means = fit_means(self.problem, powers, known, None, tolerance)
         fitted = [point for point in means if not point.failure]
         peaks = self._climb(fitted, known, tolerance)
@@ -51,22 +49,24 @@ class RoundedLikelihood:
         unsettled = "the search for phi did not settle"
         return [points.get(m.p) or replace(m, failure=m.failure or unsettled) for m in means]
 
-    def _starts(self, point: Point, known: Sequence[Point]) -> list[Climb]:
-        census = self.problem.census
+    def _starts(self, point: ProfilePoint, known: Sequence[ProfilePoint]) -> list[BracketedNewton]:
+        summary = self.problem.summary
         warm = start_from(known, point.p).log_phi
         if warm is None or min(abs(other.p - point.p) for other in known) > 0.1:
-            warm = math.log(max(point.pearson, 1e-300) / census.count)
+            warm = math.log(max(point.pearson, 1e-300) / summary.count)
         # Spikes that sit on the recorded values make a second, narrow peak.
-        weight = 0 if self.measure.of_totals else census.log_weight.total / census.positive
+        weight = 0 if self.measure.of_totals else summary.log_weight.total / summary.positive
         locked = (2 - point.p) * math.log(self.measure.step) + weight
         rivals = point.p < 0.5 * (1 + SPIKY_POWER) and 0.02 < abs(warm - locked) < 1.5
-        return [Climb(warm, 0.5)] + ([Climb(locked, 0.02)] if rivals else [])
+        return [BracketedNewton(warm, 0.5)] + ([BracketedNewton(locked, 0.02)] if rivals else [])
 
-    def _climb(self, points: list[Point], known: Sequence[Point], tolerance: float) -> list[Point]:
+    def _climb(
+        self, points: list[ProfilePoint], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[ProfilePoint]:
         """The best peak in phi at each p, held at its last trial, with that trial's differences."""
         running = [(point, climb) for point in points for climb in self._starts(point, known)]
-        spread = self.problem.selection.spread
-        peaks: dict[float, Point] = {}
+        spread = self.problem.active.to_raw
+        peaks: dict[float, ProfilePoint] = {}
         for _ in range(MAX_STEPS):
             if not running:
                 break
@@ -96,16 +96,18 @@ class RoundedLikelihood:
             running = unsettled
         return list(peaks.values())
 
-    def _differentiate(self, peaks: list[Point]) -> list[Point]:
+    def _differentiate(self, peaks: list[ProfilePoint]) -> list[ProfilePoint]:
         """Each peak comes with its curvature in log phi, and leaves with the profile's."""
-        census = self.problem.census
+        summary = self.problem.summary
         # Letting log phi follow p, as under a change of units, keeps the differences well scaled.
-        drift = -census.log_y.total / census.positive
-        steps = [STEP * min(p.p - 1, 2 - p.p if census.y.low == 0 else 1) for p in peaks]
+        drift = -summary.log_y.total / summary.positive
+        steps = [STEP * min(p.p - 1, 2 - p.p if summary.y.low == 0 else 1) for p in peaks]
         probes: list[Probe] = []
         for peak, step in zip(peaks, steps, strict=True):
             for side in (-step, 0.0, step):
-                raw, phi, p = moved(self.problem, replace(peak, log_phi_slope=drift), side)
+                raw, phi, p = step_along_tangent(
+                    self.problem, replace(peak, log_phi_slope=drift), side
+                )
                 probes.append((raw, p, (math.log(phi) - STEP, math.log(phi) + STEP)))
         points = []
         for peak, step, sums in zip(
@@ -125,10 +127,12 @@ class RoundedLikelihood:
         return points
 
 
-def _logliks(chunk: Chunk, basis: Basis, measure: Measure, probes: list[Probe]) -> Floats:
+def _logliks(
+    chunk: Chunk, linear: LinearPredictor, measure: ObservationModel, probes: list[Probe]
+) -> Floats:
     sums = np.zeros((len(probes), len(probes[0][2])))
     for part in slices(chunk):
         for row, (raw, p, log_phis) in zip(sums, probes, strict=True):
-            pools = Pools(part, chunk_means(part, basis, raw))
+            pools = Pools(part, linear.means(part, raw))
             row += [pools.loglik(measure, math.exp(s), p) for s in log_phis]
     return sums

@@ -12,8 +12,8 @@ from typing import Protocol
 import numpy as np
 
 from cytweedie.errors import ConvergenceError
-from cytweedie.profile.piece import JUMP, Piece, Scale
-from cytweedie.regression.optimise import TIGHT, Point
+from cytweedie.profile.piece import JUMP, HermiteSegment, PowerTransform
+from cytweedie.solver.solve import TIGHT, ProfilePoint
 
 # Each fit gives a value, a slope and a curvature, so few are needed to draw the whole curve.
 ANCHORS = (1.01, 1.03, 1.1, 1.25, 1.42, 1.6, 1.8, 1.99)
@@ -27,8 +27,8 @@ SMOOTH_ROUNDS = 4  # enough for a smooth profile, which so pays nothing for mend
 
 class Likelihood(Protocol):
     def evaluate(
-        self, powers: Sequence[float], known: Sequence[Point], tolerance: float
-    ) -> list[Point]:
+        self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[ProfilePoint]:
         """Maximise at each power. `known` are converged points, in order, to start from."""
 
 
@@ -70,34 +70,34 @@ class Search:
     def __init__(self, likelihood: Likelihood, region: Region) -> None:
         self.likelihood = likelihood
         self.region = region
-        self.scale = Scale(region.has_zeros)
-        self.points: list[Point] = []
-        self.converged: list[Point] = []
+        self.scale = PowerTransform(region.has_zeros)
+        self.points: list[ProfilePoint] = []
+        self.converged: list[ProfilePoint] = []
         self._loose: set[float] = set()
-        self._pieces: dict[tuple[float, float], Piece] = {}
-        self._tried: set[Piece] = set()  # for mending
+        self._pieces: dict[tuple[float, float], HermiteSegment] = {}
+        self._tried: set[HermiteSegment] = set()  # for mending
 
-    def add(self, powers: Sequence[float], tolerance: float = TIGHT) -> list[Point]:
+    def add(self, powers: Sequence[float], tolerance: float = TIGHT) -> list[ProfilePoint]:
         new = self.likelihood.evaluate(powers, self.converged, tolerance)
         self._loose = (self._loose - set(powers)) | set(powers if tolerance > TIGHT else ())
         self._record(new)
         return new
 
-    def _record(self, new: list[Point]) -> None:
+    def _record(self, new: list[ProfilePoint]) -> None:
         merged = {point.p: point for point in self.points + new}
         self.points = [merged[p] for p in sorted(merged)]
         self.converged = [point for point in self.points if not point.failure]
 
     @property
-    def best(self) -> Point:
+    def best(self) -> ProfilePoint:
         return max(self.converged, key=lambda point: point.loglik)
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self) -> Iterator[HermiteSegment]:
         for left, right in itertools.pairwise(self.points):
             if not (left.failure or right.failure):
                 piece = self._pieces.get((left.p, right.p))
                 if piece is None or piece.left is not left or piece.right is not right:
-                    piece = self._pieces[left.p, right.p] = Piece(self.scale, left, right)
+                    piece = self._pieces[left.p, right.p] = HermiteSegment(self.scale, left, right)
                 yield piece
 
     def scan(self) -> None:
@@ -119,14 +119,14 @@ class Search:
         """Until the peaks are found, and where the profile is `drop` below the highest."""
         for rounds in range(MAX_ROUNDS):
             if rounds >= SMOOTH_ROUNDS:
-                self._mend()
+                self._refit_at_jumps()
             powers = self._wanted(drop)
             if not powers:
                 return
             self.add(powers)
         raise ConvergenceError(f"the search over p did not settle in {MAX_ROUNDS} rounds")
 
-    def _mend(self) -> None:
+    def _refit_at_jumps(self) -> None:
         """The profile is continuous, so below a jump lies a lesser mode. Refit it from above."""
         while piece := next((x for x in self.pieces() if x.jump() and x not in self._tried), None):
             self._tried.add(piece)
@@ -160,7 +160,7 @@ class Search:
         new = sorted({p for p in wanted if p is not None} - known)
         return new or ([best.p] if best.p in self._loose else [])
 
-    def summits(self) -> list[Point]:
+    def summits(self) -> list[ProfilePoint]:
         """The evaluated local maxima, those at either end included."""
         points = self.converged
         found = [points[0]] if points[0].slope < 0 else []
@@ -169,7 +169,7 @@ class Search:
                 found.append(max(piece.left, piece.right, key=lambda point: point.loglik))
         return found + ([points[-1]] if points[-1].slope >= 0 else [])
 
-    def maximum(self) -> Point:
+    def maximum(self) -> ProfilePoint:
         """Rounding cannot tell the values near a peak apart, but it can tell their slopes."""
         best = self.best
         near = [point for point in self.converged if abs(point.p - best.p) < 1e-4]
@@ -184,7 +184,7 @@ class Search:
         ends.sort()
         return list(zip(ends[::2], ends[1::2], strict=True))
 
-    def is_edge(self, point: Point) -> bool:
+    def is_edge(self, point: ProfilePoint) -> bool:
         """Whether the profile is still rising here, with nothing evaluated further on."""
         k = bisect.bisect_left(self.points, point.p, key=lambda other: other.p)
         return not is_stationary(point) and self._ends_after(k, 1 if point.slope > 0 else -1)
@@ -193,16 +193,16 @@ class Search:
         return not 0 <= k + step < len(self.points) or bool(self.points[k + step].failure)
 
 
-def _step(point: Point) -> float:
+def _step(point: ProfilePoint) -> float:
     """The size of Newton's step towards a maximum."""
     return abs(point.slope / point.curvature) if point.curvature < 0 else math.inf
 
 
-def is_stationary(point: Point) -> bool:
+def is_stationary(point: ProfilePoint) -> bool:
     return _step(point) < PRECISION
 
 
-def _holds_summit(piece: Piece) -> bool:
+def _holds_summit(piece: HermiteSegment) -> bool:
     """Whether the piece's peak is one of its ends, to the precision that is sought."""
     assert piece.peak is not None
     nearer = piece.left if piece.peak < 0.5 else piece.right
@@ -210,7 +210,7 @@ def _holds_summit(piece: Piece) -> bool:
     return is_there or piece.right.p - piece.left.p < PRECISION
 
 
-def _towards_summit(piece: Piece, matters: bool) -> float | None:
+def _towards_summit(piece: HermiteSegment, matters: bool) -> float | None:
     """A peak too low to matter is only confirmed, with a fit or two."""
     assert piece.peak is not None
     left, right = piece.left, piece.right
@@ -228,7 +228,7 @@ def _towards_summit(piece: Piece, matters: bool) -> float | None:
     return piece.p(min(max(piece.peak, 0.2), 0.8)) if piece.width > 0.02 or rise > 1e-4 else None
 
 
-def _is_solved(piece: Piece, p: float) -> bool:
+def _is_solved(piece: HermiteSegment, p: float) -> bool:
     """Beside a fit, only the cubic term is in doubt; it varies on the scale of p - 1 or 2 - p."""
     nearer = piece.left if p - piece.left.p < piece.right.p - p else piece.right
     distance, scale = abs(p - nearer.p), min(p - 1, 2 - p if piece.scale.has_zeros else 1)

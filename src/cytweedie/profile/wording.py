@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cytweedie.display import Summary
-from cytweedie.regression import report
-from cytweedie.regression.restarts import SEVERAL_MAXIMA
+from cytweedie.results import tables
+from cytweedie.solver.restarts import SEVERAL_MAXIMA
 
 if TYPE_CHECKING:
     from cytweedie.profile.result import Profile
@@ -67,7 +67,7 @@ def _remarks(profile: Profile) -> Iterator[str]:
 
 def summary(profile: Profile) -> Summary:
     facts = {
-        "rows": report.describe_rows(profile.n_rows, profile.n_left_out),
+        "rows": tables.describe_rows(profile.n_rows, profile.n_left_out),
         "likelihood": profile.method + (", of rounded values" if profile.resolution else ""),
         "p": f"{profile.p:.6f}",
     }
@@ -86,6 +86,6 @@ def summary(profile: Profile) -> Summary:
         design = profile.fit._coefficients.design
         title, table = (
             f"{title}: {design.formula or design.response}",
-            report.brief_table(profile.fit),
+            tables.brief_table(profile.fit),
         )
     return Summary.of(title, facts, table, [*profile.warnings, *_remarks(profile)])

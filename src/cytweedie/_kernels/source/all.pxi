@@ -11,6 +11,7 @@ from libc.string cimport memcpy, memset
 
 from cytweedie._kernels.domain cimport *
 from cytweedie._kernels.interface cimport *
+from cytweedie._kernels.requests cimport *
 
 include "elementary.pxi"
 include "reductions.pxi"

@@ -1,0 +1,1 @@
+"""Makes the enumerations in requests.pxd available to Python."""

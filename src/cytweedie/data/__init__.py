@@ -1,0 +1,1 @@
+"""Chunks of rows, in memory or on Dask, and the rule that pairs rows."""

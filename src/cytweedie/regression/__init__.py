@@ -1,1 +1,0 @@
-"""Design matrices, links, and the fit at one power."""

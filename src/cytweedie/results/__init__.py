@@ -1,0 +1,1 @@
+"""A fitted model: its covariance, predictions, tables and saved form."""

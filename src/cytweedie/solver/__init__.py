@@ -1,0 +1,1 @@
+"""The fit at one power, from sums over chunks of rows."""

@@ -1,0 +1,112 @@
+"""Symmetric matrices whose last block is diagonal, as X'WX is with its largest category last.
+
+Eliminating that block first makes thousands of levels cost no more than reading them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from cytweedie.data.chunk import Floats
+
+# A column is aliased if the others explain all but this share of its sum of squares.
+ALIASED = 1e-11
+
+
+@dataclass(slots=True)
+class ArrowheadMatrix:
+    """[[corner, cross.T], [cross, diag(tail)]]. `cross` and `tail` may have no rows."""
+
+    corner: Floats
+    cross: Floats
+    tail: Floats
+
+    def diagonal(self) -> Floats:
+        return np.concatenate([self.corner.diagonal(), self.tail])
+
+    def plus_diagonal(self, values: Floats) -> ArrowheadMatrix:
+        r = len(self.corner)
+        return ArrowheadMatrix(
+            self.corner + np.diag(values[:r]), self.cross, self.tail + values[r:]
+        )
+
+    def times(self, right: Floats) -> Floats:
+        top, bottom = right[: len(self.corner)], right[len(self.corner) :]
+        return np.concatenate(
+            [
+                self.corner @ top + self.cross.T @ bottom,
+                self.cross @ top + self.tail[:, None] * bottom,
+            ]
+        )
+
+    def _eliminate(self) -> tuple[Floats, Floats]:
+        """The Schur complement of the tail, and the multipliers that give it."""
+        if not len(self.tail):
+            return self.corner, self.cross
+        multipliers = self.cross / np.where(self.tail == 0, 1, self.tail)[:, None]
+        # einsum keeps small products away from BLAS, whose idle threads would spin beside ours.
+        small = self.cross.size * len(self.corner) < 1 << 22
+        product = np.einsum("ki,kj->ij", self.cross, multipliers, optimize=not small)
+        return self.corner - product, multipliers
+
+    def solve(self, right: Floats) -> Floats | None:
+        """The solution for each column of `right`, or None unless positive definite."""
+        if not len(self.tail):
+            return _solve(self.corner, right)
+        if not self.tail.min() > 0:
+            return None
+        r = len(self.corner)
+        schur, multipliers = self._eliminate()
+        top = _solve(schur, right[:r] - multipliers.T @ right[r:])
+        if top is None:
+            return None
+        return np.concatenate([top, right[r:] / self.tail[:, None] - multipliers @ top])
+
+    def inverse(self) -> Floats | None:
+        r = len(self.corner)
+        schur, multipliers = self._eliminate()
+        core = _solve(schur, np.eye(r))
+        if core is None or not len(self.tail):
+            return core
+        outer = np.concatenate([np.eye(r), -multipliers])
+        inverse = (outer @ core) @ outer.T
+        last = np.arange(r, len(inverse))
+        inverse[last, last] += 1 / self.tail
+        return inverse
+
+    def is_regular(self) -> bool:
+        """A quick proof of full rank. False may only mean that `null_space` must decide."""
+        if len(self.tail) and self.tail.min() == 0:
+            return False
+        if not len(self.corner):
+            return True
+        factor, failed = lapack.dpotrf(self._eliminate()[0])
+        return not failed and bool((factor.diagonal() ** 2 > 1e-7 * self.corner.diagonal()).all())
+
+    def null_space(self) -> Floats:
+        """A basis, as columns, of the dependences among the columns that are not all zero."""
+        schur, multipliers = self._eliminate()
+        live = np.flatnonzero(self.corner.diagonal() > 0)
+        norms = np.sqrt(self.corner.diagonal()[live])
+        scaled = schur[np.ix_(live, live)] / np.outer(norms, norms)
+        rank, order, factor = 0, np.arange(len(live)), scaled
+        if len(live) and scaled.diagonal().max() > ALIASED:
+            factor, pivots, rank, _ = lapack.dpstrf(scaled, tol=ALIASED)
+            order = pivots - 1
+        basis = np.zeros((len(schur), len(live) - rank))
+        basis[live[order[rank:]]] = np.eye(len(live) - rank)
+        if 0 < rank < len(live):
+            leading = solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
+            basis[live[order[:rank]]] = -leading
+        basis[live] /= norms[:, None]
+        return np.concatenate([basis, -multipliers @ basis])
+
+
+def _solve(matrix: Floats, right: Floats) -> Floats | None:
+    if not len(matrix):
+        return right
+    _, solution, failed = lapack.dposv(matrix, right)
+    return None if failed else solution

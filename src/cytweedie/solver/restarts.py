@@ -1,0 +1,82 @@
+"""Other local maxima of the coefficients.
+
+Above p = 2 a row's deviance stays bounded as its mean grows, so a fit can gain by giving up on
+some rows. That pays only where a few rows carry much of the likelihood.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cytweedie.errors import ConvergenceError, warn
+from cytweedie.solver.problem import Problem
+from cytweedie.solver.solve import ProfilePoint, Start, optimise, starts_from_sample
+
+RESTARTS = 12
+# Rivals are sought in samples of at most MOST_ROWS rows, if these are few for each coefficient or
+# if the tails are heavy enough for Pearson's phi to differ this much from the likelihood's.
+MOST_ROWS = 2000
+FEW_ROWS = 12
+DISCORD = 1.5
+WITHIN = 8.0  # log-likelihood units under the best; anything lower cannot matter
+
+SEVERAL_MAXIMA = (
+    "Above p = 2 the coefficients have several local maxima on these data. The best that was "
+    "found is used, but there may be a better one."
+)
+
+
+def _is_fragile(problem: Problem, point: ProfilePoint) -> bool:
+    count = problem.summary.count
+    ratio = point.pearson / count / math.exp(point.log_phi)
+    return count < FEW_ROWS * len(point.beta) or not 1 / DISCORD < ratio < DISCORD
+
+
+def rival_maxima(
+    problem: Problem, points: Sequence[ProfilePoint], method: str
+) -> list[ProfilePoint]:
+    """Distinct maxima at the powers of some converged `points`, nearly as high as their best."""
+    summary, size = problem.summary, len(problem.active.raw)
+    if points[-1].p <= 2 or not size or summary.stored > MOST_ROWS or problem.penalty is not None:
+        return []
+    floor = max(point.loglik for point in points) - WITHIN
+    near = [point for point in points if point.p > 2 and point.loglik > floor]
+    if not any(_is_fragile(problem, point) for point in near):
+        return []
+    probes = {point.p: point for point in (near[0], near[len(near) // 2], near[-1])}
+
+    # Random steps, each of which moves the linear predictor by about the spread of the responses.
+    link, low, high = problem.linear.link, summary.y.low, summary.y.high
+    spread = abs(high**link - low**link) / 8 if link else math.log(high / low) / 2
+    inverse = problem.active.matrix(summary.every_row).inverse()
+    if inverse is None:
+        return []
+    variances, axes = np.linalg.eigh(inverse)
+    root = axes * np.sqrt(np.abs(variances) * summary.stored / size) * spread
+    rng, level = np.random.default_rng(0), next(problem.cold_starts())
+    starts = [
+        Start(p, (point.beta if k % 2 else level) + root @ rng.normal(size=size) * k / RESTARTS)
+        for p, point in probes.items()
+        for k in range(RESTARTS)
+    ]
+    found, rivals = list(probes.values()), []
+    for point in optimise(problem, starts, method):
+        is_new = all(x.p != point.p or abs(x.loglik - point.loglik) > 1e-3 for x in found)
+        if is_new and point.loglik > floor:
+            found.append(point)
+            rivals.append(point)
+    return rivals
+
+
+def solve(problem: Problem, p: float, method: str | None) -> ProfilePoint:
+    starts = [Start(p)] if problem.rows.in_memory else starts_from_sample(problem, [p], method)
+    (point,) = optimise(problem, starts, method)
+    if point.failure:
+        raise ConvergenceError(f"the fit at p = {p!r} did not converge: {point.failure}")
+    rivals = rival_maxima(problem, [point], method) if method else []
+    if rivals:
+        warn([SEVERAL_MAXIMA])
+    return max([point, *rivals], key=lambda maximum: maximum.loglik)

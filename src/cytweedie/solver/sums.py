@@ -1,0 +1,275 @@
+"""Requests for sums over a model's rows, and their answers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import accumulate
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cytweedie._kernels import passes
+from cytweedie._kernels.interface import WIDEST
+from cytweedie._kernels.requests import CONSTANT_LANE, SCALARS, Sum
+from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
+from cytweedie.design import Design
+from cytweedie.progress import tick
+from cytweedie.solver.arrowhead import ArrowheadMatrix
+
+NAMED_LINKS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0}
+
+
+def link_exponent(link: str | float) -> float:
+    """A power link is held as its exponent k: mu^k is linear, and k = 0 means log."""
+    if isinstance(link, str) and link in NAMED_LINKS:
+        return NAMED_LINKS[link]
+    if isinstance(link, Real) and math.isfinite(link):
+        return float(link)
+    raise ValueError(
+        f"link must be one of {list(NAMED_LINKS)} or a number k for mu^k, not {link!r}"
+    )
+
+
+def link_name(k: float) -> str:
+    return next((name for name, value in NAMED_LINKS.items() if value == k), f"mu^{k:g}")
+
+
+def inverse_link(eta: Floats, k: float) -> Floats:
+    """NaN where no mean has this linear predictor, except under the identity link."""
+    if k == 1:
+        return eta
+    with np.errstate(over="ignore", divide="ignore"):
+        return np.exp(eta) if k == 0 else np.where(eta < 0, np.nan, np.abs(eta) ** (1 / k))
+
+
+Indices: TypeAlias = NDArray[np.intp]
+
+ALWAYS_ZERO = SCALARS - 1
+# A category with no more coefficients than this is not worth eliminating first.
+FEW_LEVELS = 48
+
+
+class Request(NamedTuple):
+    """One question for a pass over the rows. requests.pxd lists the kinds."""
+
+    kind: int
+    p: float
+    size: int  # of the answer
+    coefficients: Floats | None = None  # one for each raw column
+    origin: float = 0.0  # log phi, or a histogram's first point
+    step: float = 0.0  # between a histogram's points
+
+
+class DesignSums(NamedTuple):
+    """The answer to a request about the design, at phi = 1."""
+
+    half_deviance: float
+    deviance_slope: float  # the first derivative of that half in p
+    deviance_curvature: float  # and the second
+    pearson: float
+    working_weight: float  # the sum of the W in X'WX
+    products: Floats  # X'WX and the scores, as `ActiveColumns` reads them
+
+
+class Jet(NamedTuple):
+    """Part of a log-likelihood, with its derivatives in s = log phi and in p."""
+
+    value: float
+    s: float
+    p: float
+    ss: float
+    sp: float
+    pp: float
+
+
+def _named(request: Request, sums: Floats) -> Any:
+    if request.kind < Sum.NORMALISER:
+        return DesignSums._make([*sums[:5].tolist(), sums])
+    return sums if request.kind == Sum.HISTOGRAM else Jet._make(sums[:6].tolist())
+
+
+class GramLayout:
+    """Where the compiled pass puts each product of two raw columns; design.pxi describes it."""
+
+    def __init__(self, design: Design) -> None:
+        cells = [len(category.labels) for category in design.categories]
+        self.n_dense = design.n_dense
+        n_numeric = 1 + design.n_dense + design.n_sparse
+        self.category_starts = list(accumulate(cells, initial=n_numeric))
+        self.n_raw = self.category_starts[-1]
+        self.category_order = sorted(range(len(cells)), key=cells.__getitem__)
+        self.dense_lanes = -(-(CONSTANT_LANE + 1 + design.n_dense) // WIDEST) * WIDEST
+        first_free = self.dense_lanes + design.n_sparse
+        lanes = list(accumulate((cells[k] for k in self.category_order[:-1]), initial=first_free))
+        self.lanes = -(-lanes[-1] // WIDEST) * WIDEST
+        self.first_lane = np.array(lanes[: len(cells)], np.int32)
+        self.first_column = np.array([self.category_starts[k] for k in self.category_order], "i4")
+        self.size = SCALARS + self.n_raw * self.lanes
+
+    def cells(self, category: int) -> slice:
+        return slice(self.category_starts[category], self.category_starts[category + 1])
+
+    def totals(self, sums: Floats) -> Floats:
+        """Each raw column's product with the constant."""
+        return sums[SCALARS + CONSTANT_LANE :: self.lanes]
+
+    def lanes_and_groups(self) -> tuple[Indices, Indices]:
+        """Each raw column's lane, which also orders the columns, and the category that owns it."""
+        lane = np.arange(CONSTANT_LANE, CONSTANT_LANE + self.n_raw)
+        lane[1 + self.n_dense :] += self.dense_lanes - (CONSTANT_LANE + 1 + self.n_dense)
+        group = np.full(self.n_raw, -1)
+        for first, category in zip(self.first_lane.tolist(), self.category_order, strict=True):
+            cells = self.cells(category)
+            lane[cells] = np.arange(first, first + cells.stop - cells.start)
+            group[cells] = category
+        return lane, group
+
+
+class ActiveColumns:
+    """Some of a design's coefficients, ordered to make X'WX an `ArrowheadMatrix`."""
+
+    def __init__(self, design: Design, layout: GramLayout, positions: Indices) -> None:
+        lane, group = layout.lanes_and_groups()
+        raw, r = design.raw_index[positions], len(positions)
+        if layout.category_order:
+            in_largest = group[raw] == layout.category_order[-1]
+            if np.count_nonzero(in_largest) > FEW_LEVELS:
+                order = np.argsort(in_largest, kind="stable")
+                positions, raw, r = positions[order], raw[order], r - int(in_largest.sum())
+        self.positions = positions  # in design.names
+        self.raw = raw
+        self.n_raw = layout.n_raw
+        start, lane, group = SCALARS + raw * layout.lanes, lane[raw], group[raw]
+        # A product is in the row of the later column, in the lane of the earlier.
+        later = lane[:, None] > lane[:r]
+        products = np.where(later, start[:, None] + lane[:r], start[:r] + lane[:, None])
+        if layout.category_order:
+            products[(group[:, None] == group[:r]) & (group[:r] >= 0)] = ALWAYS_ZERO
+            coded = np.flatnonzero(group[:r] >= 0)
+            products[coded, coded] = start[coded] + CONSTANT_LANE
+        self._corner, self._cross = products[:r], products[r:]
+        self._tail = start[r:] + CONSTANT_LANE
+        self._scores = start[:, None] + (0, 1)
+
+    def matrix(self, sums: Floats) -> ArrowheadMatrix:
+        return ArrowheadMatrix(sums[self._corner], sums[self._cross], sums[self._tail])
+
+    def scores(self, sums: Floats) -> Floats:
+        """Two columns: the score, and its derivative in p."""
+        return sums[self._scores]
+
+    def to_raw(self, values: Floats) -> Floats:
+        """One value for each raw column, zero for those that are not selected."""
+        raw = np.zeros((self.n_raw, *values.shape[1:]))
+        raw[self.raw] = values
+        return raw
+
+
+@dataclass(frozen=True)
+class LinearPredictor:
+    """What turns rows and raw coefficients into linear predictors. It holds no rows."""
+
+    layout: GramLayout
+    centres: Floats
+    link: float
+
+    def evaluate(self, columns: Columns, offset: Floats | None, raw: Floats) -> Floats:
+        return passes.linear_predictor(columns, offset, self.layout, self.centres, raw)
+
+    def add_up(self, rows: Rows, requests: list[Request]) -> list[Any]:
+        """Answer all the requests in one pass, each with `DesignSums`, a `Jet` or a histogram."""
+        sums = rows.reduce(passes.add_sums, self.layout, self.centres, self.link, requests)
+        tick()
+        answers, start = [], 0
+        for request in requests:
+            answers.append(_named(request, sums[start : start + request.size]))
+            start += request.size
+        return answers
+
+    def request(self, kind: int, p: float = 0.0, raw: Floats | None = None) -> Request:
+        """A request for `DesignSums` at these raw coefficients."""
+        return Request(kind, p, self.layout.size, raw)
+
+    def means(self, chunk: Chunk, raw: Floats) -> Floats:
+        return inverse_link(self.evaluate(chunk.columns, chunk.offset, raw), self.link)
+
+    def matrix(self, columns: Columns, centred: bool = True) -> Any:
+        """The raw columns as a sparse matrix."""
+        from scipy import sparse
+
+        n = columns.n_rows
+        dense = np.column_stack([np.ones(n), *columns.dense])
+        if centred:
+            dense[:, 1:] -= self.centres
+        parts = [sparse.csr_array(dense)] + ([] if columns.sparse is None else [columns.sparse])
+        for codes, cells in zip(columns.codes, columns.cells, strict=True):
+            parts.append(sparse.csr_array((np.ones(n), codes, np.arange(n + 1)), (n, cells)))
+        return sparse.hstack(parts, format="csr")
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """A quantity's extremes and its total over some rows."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    total: float = 0.0
+
+    @staticmethod
+    def of(values: Floats, counts: Floats | None = None) -> Range:
+        if not len(values):
+            return Range()
+        total = (values if counts is None else values * counts).sum()
+        return Range(float(values.min()), float(values.max()), float(total))
+
+    def __add__(self, other: Range) -> Range:
+        return Range(min(self.low, other.low), max(self.high, other.high), self.total + other.total)
+
+
+@dataclass(frozen=True, slots=True)
+class DataSummary:
+    """What the first pass finds. Summaries of chunks add up."""
+
+    stored: int  # rows
+    left_out: int
+    count: float  # of rows, with their frequencies
+    positive: float  # likewise, where y > 0
+    total_weight: float  # the sum of weight times frequency
+    y: Range  # its total is weighted likewise, as is the offset's
+    offset: Range
+    log_y: Range  # these two are over positive responses, with their frequencies
+    log_weight: Range
+    every_row: Floats  # the sums of X'X
+    positive_rows: Floats
+    negative_y: str | None
+
+    def __add__(self, other: DataSummary) -> DataSummary:
+        added = (getattr(self, name) + getattr(other, name) for name in self.__slots__[:-1])
+        return DataSummary(*added, self.negative_y or other.negative_y)  # type: ignore[call-arg]
+
+
+def summarise(chunk: Chunk, linear: LinearPredictor) -> DataSummary:
+    y, weights, frequencies = chunk.y, chunk.weights, chunk.frequencies
+    mass = weights if frequencies is None else frequencies * (1 if weights is None else weights)
+    positive = np.flatnonzero(y > 0)
+    counts = None if frequencies is None else frequencies[positive]
+    requests = [linear.request(Sum.EVERY_ROW), linear.request(Sum.POSITIVE_ROWS)]
+    grams = passes.add_sums(chunk, linear.layout, linear.centres, linear.link, requests)
+    every_row, positive_rows = grams.reshape(2, -1)
+    return DataSummary(
+        stored=len(y),
+        left_out=chunk.left_out,
+        count=float(len(y) if frequencies is None else frequencies.sum()),
+        positive=float(len(positive) if counts is None else counts.sum()),
+        total_weight=float(len(y) if mass is None else mass.sum()),
+        y=Range.of(y, mass),
+        offset=Range(0, 0) if chunk.offset is None else Range.of(chunk.offset, mass),
+        log_y=Range.of(np.log(y[positive]), counts),
+        log_weight=Range(0, 0) if weights is None else Range.of(np.log(weights[positive]), counts),
+        every_row=every_row,
+        positive_rows=positive_rows,
+        negative_y=chunk.negative_y,
+    )

@@ -1,0 +1,86 @@
+"""Fits saved as JSON, and everything pickled."""
+
+import json
+import pickle
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from samples import FORMULA, assert_same_profile, dummies, policies
+from scipy import sparse
+from support import assert_close
+
+import cytweedie as tw
+
+DATA = policies()
+VERSION_1 = Path(__file__).with_name("fit_version_1.json")
+
+
+@pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
+@pytest.mark.parametrize("p", [1, 1.5])
+@pytest.mark.parametrize(
+    "X",
+    [
+        "y ~ bs(x, df=4) + scale(w) + C(zone, contr.treatment('b')) * kind",
+        dummies(DATA),
+        sparse.csr_array(dummies(DATA)),
+        DATA[["x", "zone"]].assign(again=DATA["x"]),
+    ],
+    ids=lambda X: type(X).__name__,
+)
+def test_a_loaded_fit_is_the_saved_one(X, p, tmp_path):
+    data = DATA.assign(y=DATA["y"] * (DATA["zone"] != "c"))
+    if isinstance(X, str):
+        model, X = tw.GLM.from_formula(X, data, offset="o"), data
+    else:
+        model = tw.GLM(X, data["y"], offset=data["o"], link="sqrt")
+    fit = model.fit(p, cov="robust")
+    fit.save(tmp_path / "fit.json")
+    json.loads((tmp_path / "fit.json").read_text(), parse_constant=pytest.fail)
+    for copy in (tw.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(fit))):
+        assert copy.summary() == fit.summary()
+        np.testing.assert_array_equal(copy.coef, fit.coef)
+        ends = copy.predict_interval(X[:40], offset=0.1)
+        assert_close(ends, np.array(fit.predict_interval(X, offset=0.1))[:, :40], 1e-12)
+
+
+def test_version_1_always_loads():
+    """The file is never regenerated. Its expected means are those of statsmodels on its data."""
+    fit = tw.load(VERSION_1)
+    new = pd.DataFrame({"x": [0.5, 1.5, 1.0], "zone": ["a", "d", "c"], "o": [0.0, 0.2, 0.0]})
+    assert_close(fit.predict(new), [0.934717443, 3.646681391, 0], 1e-7)
+    assert (fit.p, fit.all_zero) == (1.5, ("zone[c]",))
+
+
+@pytest.mark.parametrize(
+    ("damage", "why"),
+    [
+        (lambda saved: pickle.dumps(saved), "not JSON"),
+        (lambda saved: b"[]", "not a saved fit"),
+        (lambda saved: saved | {"version": 2}, "version 2"),
+        (lambda saved: saved | {"centred_coef": [1]}, "damaged"),
+        (lambda saved: saved | {"centres": []}, "damaged"),
+        (lambda saved: saved | {"figures": {"loglik": 1}}, "damaged"),
+    ],
+)
+def test_other_files_are_refused(damage, why, tmp_path):
+    content = damage(json.loads(VERSION_1.read_text()))
+    path = tmp_path / "fit.json"
+    path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    with pytest.raises(ValueError, match=why):
+        tw.load(path)
+
+
+def test_a_fit_holds_no_rows():
+    assert len(pickle.dumps(tw.GLM.from_formula(FORMULA, policies(20_000)).profile().fit)) < 20_000
+
+
+def test_models_and_profiles_cross_processes():
+    models = [tw.GLM.from_formula("y ~ np.log(x) + zone", policies(seed=k)) for k in range(3)]
+    profiles = joblib.Parallel(2)(joblib.delayed(tw.GLM.profile)(model) for model in models)
+    for model, profile in zip(models, profiles, strict=True):
+        assert_same_profile(profile, model.profile())
+        assert_close(list(profile.interval(0.5)), list(model.profile().interval(0.5)), 1e-8)
+        assert pickle.loads(pickle.dumps(profile.summary()))._repr_html_() == profile._repr_html_()
