@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -73,11 +73,14 @@ class Chunk:
     offset: Floats | None = None
     left_out: int = 0  # rows of zero weight or frequency, which are not held
     negative_y: str | None = None  # the error to raise if the power forbids negative responses
+    extra: Mapping[str, Floats] = field(default_factory=dict)  # further vectors, by name
 
     def take(self, rows: slice | NDArray[np.intp]) -> Chunk:
         vectors = (self.weights, self.frequencies, self.offset)
         weights, frequencies, offset = (None if v is None else v[rows] for v in vectors)
-        return Chunk(self.columns.take(rows), self.y[rows], weights, frequencies, offset)
+        extra = {name: vector[rows] for name, vector in self.extra.items()}
+        columns = self.columns.take(rows)
+        return Chunk(columns, self.y[rows], weights, frequencies, offset, extra=extra)
 
     @staticmethod
     def stack(parts: Sequence[Chunk]) -> Chunk:
@@ -86,7 +89,9 @@ class Chunk:
             return None if vectors[0] is None else np.concatenate(vectors)
 
         columns = Columns.stack([part.columns for part in parts])
-        return Chunk(columns, *map(joined, ("y", "weights", "frequencies", "offset")))
+        y, weights, frequencies, offset = map(joined, ("y", "weights", "frequencies", "offset"))
+        extra = {name: np.concatenate([p.extra[name] for p in parts]) for name in parts[0].extra}
+        return Chunk(columns, y, weights, frequencies, offset, extra=extra)
 
 
 class Rows(Protocol):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cytweedie._kernels.threads import single_thread
-from cytweedie.design.tables import is_scalar
+from cytweedie.data.pairing import is_scalar
 from cytweedie.errors import in_partition, require
 
 dask = require("dask", "dask")

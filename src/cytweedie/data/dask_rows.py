@@ -67,6 +67,7 @@ def chunk_bytes(chunk: Chunk) -> int:
         chunk.weights,
         chunk.frequencies,
         chunk.offset,
+        *chunk.extra.values(),
     ]
     if columns.sparse is not None:
         arrays += [columns.sparse.data, columns.sparse.indices, columns.sparse.indptr]
@@ -85,6 +86,21 @@ def map_partitions(function: Callable[..., Any], X: Any, *vectors: Any, n_output
     meta = np.empty((0, *columns))
     sized = zip(blocks, partitions.lengths, strict=True)
     return da.concatenate([da.from_delayed(b, (n, *columns), meta=meta) for b, n in sized])
+
+
+def reduce_partitions(
+    function: Callable[..., Any],
+    X: Any,
+    *vectors: Any,
+    combine: Callable[[Any, Any], Any] = operator.add,
+) -> Any:
+    """`function(partition_index, X_part, *vector_parts)`, combined over the partitions in order."""
+    parts = Task(_unpacked, function).on_each(partition([X, *vectors]).parts)
+    return tree_reduce(parts, combine).compute()
+
+
+def _unpacked(index: int, pieces: tuple[Any, ...], function: Callable[..., Any]) -> Any:
+    return function(index, *pieces)
 
 
 def _block(
