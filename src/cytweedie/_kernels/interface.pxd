@@ -25,6 +25,9 @@ cpdef enum Operation:
     PPF
     ISF
     QUANTILE_RESIDUAL
+    LATENT_MEAN
+    RECORDED_MEAN
+    LOG_ROUNDED_DERIVATIVES
 
 
 cpdef enum Method:
@@ -68,6 +71,11 @@ cdef struct Kernels:
         double p, double origin, double step, int n_bins, const double* histogram,
         int n_shifts, double* out,
     ) noexcept nogil
+
+
+cdef inline bint is_recorded(Operation operation) noexcept nogil:
+    """Whether the operation is one of recorded.pxi, on values recorded to a step."""
+    return operation in (LATENT_MEAN, RECORDED_MEAN, LOG_ROUNDED_DERIVATIVES)
 
 
 cdef inline double* aligned(void* memory) noexcept nogil:

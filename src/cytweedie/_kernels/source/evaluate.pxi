@@ -37,6 +37,8 @@ cdef void evaluate(void** scratch, const Block* b, double* out) noexcept nogil:
         saddlepoint_error_block(w, b, out)
     elif b.operation == DRAW:
         draw_block(w, b, out)
+    elif is_recorded(b.operation):
+        recorded_block(w, b, out)
     else:
         for i in range(b.n):
             out[i] = evaluate_row(w, b, i)
