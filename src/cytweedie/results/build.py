@@ -27,6 +27,7 @@ def build_fit(
     p_estimated: bool = False,
     resolution: float = 0.0,
     rounded_totals: bool = False,
+    corrections: tuple[str, ...] = (),
 ) -> Fit:
     """One more pass at the maximum, for the deviance and the covariance."""
     linear, active, summary, p = problem.linear, problem.active, problem.summary, point.p
@@ -81,6 +82,7 @@ def build_fit(
         _coefficients=problem.coefficients,
         _beta=point.beta,
         _covariance=covariance,
+        corrections=corrections,
     )
 
 

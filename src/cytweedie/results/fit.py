@@ -54,6 +54,8 @@ class Fit:
     resolution, rounded_totals
         As in `Profile`. If the likelihood was that of rounded values, then `predict_zero`,
         quantiles, simulations and quantile residuals are those of rounded values too.
+    corrections : tuple of str
+        Which of "rounding", "adjustment" and "misfit" were applied, as in `Profile`.
 
     Examples
     --------
@@ -81,6 +83,7 @@ class Fit:
     # Of centred columns, so that a covariate far from zero costs no digits.
     _beta: Floats
     _covariance: Floats
+    corrections: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:

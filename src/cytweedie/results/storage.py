@@ -94,5 +94,6 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
         covariance[k, : k + 1] = covariance[: k + 1, k] = row
     figures = document["figures"]
     loglik = math.nan if figures["loglik"] is None else figures["loglik"]
+    corrections = tuple(figures.get("corrections", ()))
     private = {"_coefficients": coefficients, "_beta": beta, "_covariance": covariance}
-    return figures | {"loglik": loglik} | private
+    return figures | {"loglik": loglik, "corrections": corrections} | private

@@ -17,6 +17,11 @@ COVARIANCES = {
     "ml": "from the maximum-likelihood phi",
     "robust": "sandwich",
 }
+CORRECTIONS = {
+    "adjustment": "phi is from the likelihood adjusted for the number of coefficients.",
+    "misfit": "The data are only roughly Tweedie, so comparisons of AIC and forecasts of the "
+    "tails are unsafe.",
+}
 
 
 def _base_levels(fit: Fit) -> dict[int, str]:
@@ -99,4 +104,5 @@ def summary(fit: Fit) -> Summary:
     if fit.ridge:
         facts["ridge"] = f"{fit.ridge:g}"
     title = f"Tweedie GLM: {design.formula or design.response}"
-    return Summary.of(title, facts, brief_table(fit), fit._coefficients.notes())
+    notes = [CORRECTIONS[name] for name in fit.corrections if name in CORRECTIONS]
+    return Summary.of(title, facts, brief_table(fit), fit._coefficients.notes() + notes)

@@ -52,18 +52,18 @@ class ArrowheadMatrix:
         product = np.einsum("ki,kj->ij", self.cross, multipliers, optimize=not small)
         return self.corner - product, multipliers
 
+    def factor(self) -> ArrowheadFactor | None:
+        """The Cholesky factorisation, or None unless the matrix is positive definite."""
+        if len(self.tail) and not self.tail.min() > 0:
+            return None
+        schur, multipliers = self._eliminate()
+        root, failed = lapack.dpotrf(schur)
+        return None if failed else ArrowheadFactor(root, multipliers, self.tail)
+
     def solve(self, right: Floats) -> Floats | None:
         """The solution for each column of `right`, or None unless positive definite."""
-        if not len(self.tail):
-            return _solve(self.corner, right)
-        if not self.tail.min() > 0:
-            return None
-        r = len(self.corner)
-        schur, multipliers = self._eliminate()
-        top = _solve(schur, right[:r] - multipliers.T @ right[r:])
-        if top is None:
-            return None
-        return np.concatenate([top, right[r:] / self.tail[:, None] - multipliers @ top])
+        factor = self.factor()
+        return None if factor is None else factor.solve(right)
 
     def inverse(self) -> Floats | None:
         r = len(self.corner)
@@ -103,6 +103,28 @@ class ArrowheadMatrix:
             basis[live[order[:rank]]] = -leading
         basis[live] /= norms[:, None]
         return np.concatenate([basis, -multipliers @ basis])
+
+
+@dataclass(slots=True)
+class ArrowheadFactor:
+    """A positive definite `ArrowheadMatrix` with its tail eliminated."""
+
+    root: Floats  # upper triangular: root' root is the Schur complement of the tail
+    multipliers: Floats  # cross / tail
+    tail: Floats
+
+    def solve(self, right: Floats) -> Floats:
+        """The solution for each column of `right`."""
+        r = len(self.root)
+        if not len(self.tail):
+            return lapack.dpotrs(self.root, right)[0] if r else right
+        top = right[:r] - self.multipliers.T @ right[r:]
+        top = lapack.dpotrs(self.root, top)[0] if r else top
+        return np.concatenate([top, right[r:] / self.tail[:, None] - self.multipliers @ top])
+
+    def log_determinant(self) -> float:
+        value = 2 * np.log(self.root.diagonal()).sum()
+        return float(value + np.log(self.tail).sum() if len(self.tail) else value)
 
 
 def _solve(matrix: Floats, right: Floats) -> Floats | None:
