@@ -183,3 +183,15 @@ def test_map_partitions_keeps_known_lengths():
     result = map_partitions(lambda _, X: X.sum(axis=1), da.ones((5, 4), chunks=2, dtype=int))
     assert (result.chunks, result.dtype) == (((2, 2, 1),), np.float64)
     assert_array_equal(result.compute(), [4.0] * 5)
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, lambda frame: split(frame, 100)])
+def test_further_vectors_travel_with_their_rows(convert, frame):
+    frame.loc[3, ["w", "z"]] = [0, np.nan]
+    data = convert(frame)
+    design, rows = read_arrays(None, data.y, weights=data.w, extra={"mu": data.z, "one": 1})
+    assert (design.has_weights, design.weights_name) == (True, None)
+    assert_array_equal(gathered(rows).extra["mu"], frame.z.drop(3))
+    assert_array_equal(gathered(rows).extra["one"], 1)
+    with pytest.raises(ValueError, match="'mu' is missing or infinite in 1 row, first at row 3"):
+        read_arrays(None, data.y, extra={"mu": frame.z.to_numpy()})

@@ -5,8 +5,9 @@ gives levels and means, from which the source makes `blocks` of coefficients and
 `batch` takes rows through these steps, and the `design` repeats them on new rows.
 """
 
+from cytweedie.data.pairing import is_dask
 from cytweedie.design.design import Design
 from cytweedie.design.layout import MAX_COEFFICIENTS, Category
-from cytweedie.design.reading import is_dask, read_arrays, read_formula
+from cytweedie.design.reading import read_arrays, read_formula
 
 __all__ = ["MAX_COEFFICIENTS", "Category", "Design", "is_dask", "read_arrays", "read_formula"]

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cytweedie.data.chunk import Chunk, Floats
+from cytweedie.data.pairing import refuse_misaligned
 from cytweedie.design.checks import Kept
 from cytweedie.design.design import Design
 from cytweedie.design.layout import Factors, Layout
 from cytweedie.design.sources import Source
 from cytweedie.design.survey import Survey
-from cytweedie.design.tables import refuse_misaligned
 from cytweedie.design.vectors import Vectors, label
 
 
@@ -26,10 +26,18 @@ class Inputs(NamedTuple):
     weights: Any
     frequencies: Any
     offset: Any
+    extra: Any = {}  # noqa: RUF012
+
+    def flat(self) -> list[Any]:
+        return [*self[:5], *self.extra.values()]
+
+    @staticmethod
+    def of(values: Sequence[Any], names: Sequence[str]) -> Inputs:
+        return Inputs._make([*values[:5], dict(zip(names, values[5:], strict=True))])
 
     def column_names(self) -> list[str]:
         """The vectors that were given by name."""
-        return [vector for vector in self[1:] if isinstance(vector, str)]
+        return [vector for vector in self.flat()[1:] if isinstance(vector, str)]
 
     def projected(self, columns: Sequence[str] | None) -> Inputs:
         """The inputs with a data frame cut down to these columns and the named vectors."""
@@ -39,7 +47,7 @@ class Inputs(NamedTuple):
         return self._replace(X=self.X[[name for name in self.X.columns if str(name) in wanted]])
 
     def open(self, source: Source) -> Vectors:
-        refuse_misaligned(self._asdict())
+        refuse_misaligned(self._asdict() | self.extra)
         X = np.empty((len(self.y), 0)) if self.X is None else self.X
         return Vectors(source, *source.open(X))
 
@@ -53,6 +61,7 @@ class Batch:
     vectors: tuple[Floats, Floats | None, Floats | None, Floats | None]  # as `Chunk` orders them
     left_out: int
     negative_y: str | None
+    extra: dict[str, Floats]
 
     @staticmethod
     def read(source: Source, inputs: Inputs) -> Batch:
@@ -67,6 +76,7 @@ class Batch:
             (y, weights, frequencies, offset),
             vectors.n_rows - kept.n_rows,
             kept.describe(label(inputs.y, "y"), "negative", negative) if negative.size else None,
+            {name: vectors.read(value, name, kept) for name, value in inputs.extra.items()},
         )
 
     def survey(self) -> Survey:
@@ -74,7 +84,7 @@ class Batch:
 
     def chunk(self, layout: Layout) -> Chunk:
         columns = layout.encode(self.factors, self.kept)
-        return Chunk(columns, *self.vectors, self.left_out, self.negative_y)
+        return Chunk(columns, *self.vectors, self.left_out, self.negative_y, self.extra)
 
 
 def make_design(source: Source, inputs: Inputs, survey: Survey) -> Design:
@@ -94,4 +104,5 @@ def make_design(source: Source, inputs: Inputs, survey: Survey) -> Design:
         offset is not None,
         offset if isinstance(offset, str) else None,
         inputs.weights if isinstance(inputs.weights, str) else None,
+        inputs.weights is not None,
     )

@@ -27,32 +27,36 @@ def read_dask(source: Source, inputs: Inputs, persist: bool | str) -> tuple[Desi
         passes += state_passes
         check = dask_state.refuse_whole_column_expressions
 
-    partitions = partition(inputs.projected(source.columns))
-    surveys = Task(_survey, source, check).on_each(partitions.parts)
+    partitions = partition(inputs.projected(source.columns).flat())
+    surveys = Task(_survey, source, check, [*inputs.extra]).on_each(partitions.parts)
     survey = tree_reduce(surveys, operator.add).compute()
     design = make_design(source, inputs, survey)
 
     if persist == "auto":
         persist = workers_can_hold(survey.n_rows * _bytes_per_row(design.layout, inputs))
-    chunks = Task(_encode, source, design.layout).on_each(partitions.parts)
+    chunks = Task(_encode, source, design.layout, [*inputs.extra]).on_each(partitions.parts)
     return design, DaskRows(chunks, bool(persist), [passes + partitions.passes])
 
 
-def _survey(index: int, pieces: tuple[Any, ...], source: Source, check: Any) -> Survey:
-    inputs = Inputs(*pieces)
+def _survey(
+    index: int, pieces: tuple[Any, ...], source: Source, check: Any, extra: list[str]
+) -> Survey:
+    inputs = Inputs.of(pieces, extra)
     batch = Batch.read(source, inputs)
     if check is not None and batch.kept.n_rows:
         check(source, inputs.X, batch.kept)
     return batch.survey()
 
 
-def _encode(index: int, pieces: tuple[Any, ...], source: Source, layout: Layout) -> Chunk:
-    chunk = Batch.read(source, Inputs(*pieces)).chunk(layout)
+def _encode(
+    index: int, pieces: tuple[Any, ...], source: Source, layout: Layout, extra: list[str]
+) -> Chunk:
+    chunk = Batch.read(source, Inputs.of(pieces, extra)).chunk(layout)
     if chunk.negative_y is None:
         return chunk
     return replace(chunk, negative_y=in_partition(chunk.negative_y, index))
 
 
 def _bytes_per_row(layout: Layout, inputs: Inputs) -> int:
-    n_vectors = sum(vector is not None for vector in inputs[1:])
+    n_vectors = sum(vector is not None for vector in inputs.flat()[1:])
     return 8 * n_vectors + sum(block.bytes_per_row for block in layout.blocks)

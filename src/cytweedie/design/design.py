@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytweedie.data.chunk import Columns, Floats
+from cytweedie.data.pairing import refuse_misaligned
 from cytweedie.design.blocks import Block, Coding
 from cytweedie.design.checks import Kept
 from cytweedie.design.layout import Category, Layout
 from cytweedie.design.serial import from_json, to_json
 from cytweedie.design.sources import MatrixSource, Source, TableSource
-from cytweedie.design.tables import refuse_misaligned
 from cytweedie.design.vectors import Vectors
 
 
@@ -29,6 +29,8 @@ class Design:
     has_offset: bool
     offset_name: str | None  # the column or expression that gives new rows their offset
     weights_name: str | None  # likewise, for their residuals
+    has_weights: bool = False
+    to_user = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -64,7 +66,9 @@ class Design:
     def __repr__(self) -> str:
         return f"<Design of {self.response!r} with {len(self.names)} coefficients>"
 
-    def encode(self, X: Any, offset: Any = None) -> tuple[Columns, Floats | None]:
+    def encode(
+        self, X: Any, offset: Any = None, shifted: bool = True
+    ) -> tuple[Columns, Floats | None]:
         """The columns and the offset of new rows."""
         if offset is None and self.has_offset:
             if self.offset_name is None:

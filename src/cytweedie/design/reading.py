@@ -8,16 +8,12 @@ from typing import Any
 import numpy as np
 
 from cytweedie.data.chunk import MemoryRows, Rows
+from cytweedie.data.pairing import is_dask
 from cytweedie.design.batch import Batch, Inputs, make_design
 from cytweedie.design.columns import is_instance
 from cytweedie.design.design import Design
 from cytweedie.design.sources import MatrixSource, Source, TableSource, open_matrix
 from cytweedie.design.tables import is_table, open_table
-
-
-def is_dask(obj: Any) -> bool:
-    """Whether `obj` is a Dask collection. Dask is not imported."""
-    return type(obj).__module__.startswith("dask") and hasattr(obj, "__dask_graph__")
 
 
 def read_arrays(
@@ -27,6 +23,7 @@ def read_arrays(
     weights: Any = None,
     frequencies: Any = None,
     offset: Any = None,
+    extra: Mapping[str, Any] | None = None,
     intercept: bool = True,
     persist: bool | str = "auto",
 ) -> tuple[Design, Rows]:
@@ -35,7 +32,10 @@ def read_arrays(
     The vectors are arrays, scalars, or names of X's columns, which are then not covariates.
     """
     _refuse_wrong_order(X, y)
-    inputs, intercept = Inputs(X, y, weights, frequencies, offset), bool(intercept)
+    inputs, intercept = (
+        Inputs(X, y, weights, frequencies, offset, dict(extra or {})),
+        bool(intercept),
+    )
     source: Source
     if X is None:
         source = MatrixSource(0, False, intercept)
@@ -69,7 +69,7 @@ def read_formula(
 def _read(source: Source, inputs: Inputs, persist: bool | str) -> tuple[Design, Rows]:
     if persist not in (True, False, "auto"):
         raise ValueError(f"persist must be True, False or 'auto', not {persist!r}")
-    if any(map(is_dask, inputs)):
+    if any(map(is_dask, inputs.flat())):
         from cytweedie.design.dask_reading import read_dask
 
         return read_dask(source, inputs, persist)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cytweedie.data.pairing import is_scalar, refuse_misaligned
 from cytweedie.design.columns import Column, Mask, is_instance, read_column
 from cytweedie.errors import require
 
@@ -36,10 +37,6 @@ class Table:
 def missing_column(name: str, names: list[str]) -> ValueError:
     listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
     return ValueError(f"the data has no column {name!r}; its columns are {listed or 'unnamed'}")
-
-
-def is_scalar(value: Any) -> bool:
-    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
 def is_table(X: Any) -> bool:
@@ -88,20 +85,3 @@ def _by_name(labels: list[Any]) -> dict[str, Any]:
         [(name, _)] = Counter(map(str, labels)).most_common(1)
         raise ValueError(f"the data has more than one column named {name!r}")
     return by_name
-
-
-def refuse_misaligned(objects: Mapping[Any, Any]) -> None:
-    """Rows are matched by position, which is wrong if pandas labels them in different orders."""
-    indexes = [
-        (name, obj.index)
-        for name, obj in objects.items()
-        if hasattr(type(obj), "iloc") and is_instance(obj, "pandas", "Series", "DataFrame")
-    ]
-    for name, index in indexes[1:]:
-        first_name, first = indexes[0]
-        if not index.equals(first) and len(index) == len(first) and index.isin(first).all():
-            raise ValueError(
-                f"the indexes of {first_name!r} and {name!r} hold the same labels in different "
-                f"orders. Rows are matched by position: reindex one like the other, or pass "
-                f"{name}.to_numpy() if the positions are right"
-            )

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from cytweedie.data.chunk import Floats
+from cytweedie.data.pairing import is_scalar
 from cytweedie.design.checks import NOT_FINITE, Kept, require_numbers
 from cytweedie.design.columns import as_array, read_column
 from cytweedie.design.sources import Source
-from cytweedie.design.tables import is_scalar, is_table, open_table
+from cytweedie.design.tables import is_table, open_table
 
 
 @dataclass(slots=True)

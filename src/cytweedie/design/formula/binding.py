@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from cytweedie.data.pairing import refuse_misaligned
 from cytweedie.design.batch import Inputs
 from cytweedie.design.formula.expressions import analyse, bare_name
 from cytweedie.design.formula.scope import FUNCTIONS, Module, Scope
 from cytweedie.design.formula.source import FormulaSource
 from cytweedie.design.formula.syntax import parse, r_hint
-from cytweedie.design.tables import Table, missing_column, refuse_misaligned
+from cytweedie.design.tables import Table, missing_column
 
 
 def bind_formula(

@@ -54,7 +54,7 @@ def with_state(source: FormulaSource, inputs: Inputs) -> tuple[FormulaSource, in
     if not codes:
         return source, 0
     columns = list(dict.fromkeys(name for code in codes for name in scope.columns_of(code)))
-    partitions = partition(inputs._replace(y=None, offset=None).projected(columns))
+    partitions = partition(inputs._replace(y=None, offset=None).projected(columns)[:5])
     samples = Task(_sample, source, codes, columns, MAX_STATE_ROWS).on_each(partitions.parts)
     # In pairs, because samples are large.
     sample = tree_reduce(samples, Sample.__add__, fan_in=2)
