@@ -47,18 +47,16 @@ cdef cnp.ndarray real_array(value, str name):
     raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
 
 
-cdef inline bint has_derivatives(Operation operation) noexcept nogil:
-    return operation in (LOG_DENSITY_DERIVATIVES, LOG_ROUNDED_DERIVATIVES)
-
-
 cdef inline double row_cost(Operation operation, Method method, bint same_p) noexcept:
     """Roughly, in nanoseconds; it only sizes tasks."""
     if operation == DEVIANCE:
         return 2
     if operation == DRAW:
         return 30
+    if is_recorded(operation):
+        return 150
     if operation > SADDLEPOINT_ERROR:
-        return 2000 if operation in (PPF, ISF) or is_recorded(operation) else 400
+        return 2000 if operation in (PPF, ISF) else 400
     if method == SERIES or not same_p:
         return 60
     return 15 if operation == LOG_DENSITY_DERIVATIVES else 5
@@ -74,7 +72,7 @@ cdef Fault find_fault(const Block* b, const double* row, bint is_sum) noexcept n
     cdef Fault fault = distribution_fault(row[MU], row[PHI], row[P])
     if fault != NO_FAULT:
         return fault
-    if has_derivatives(b.operation) and row[P] <= 1:
+    if b.operation == LOG_DENSITY_DERIVATIVES and row[P] <= 1:
         return BAD_P
     if (b.operation == PPF or b.operation == ISF) and (row[Y] < 0 or row[Y] > 1):
         return BAD_Y
@@ -126,7 +124,7 @@ cdef class Call(Job):
         self.kernels = active()
         self.block.operation = operation
         self.block.method = METHODS[method]
-        self.n_outputs = DERIVATIVES if has_derivatives(operation) else 1
+        self.n_outputs = DERIVATIVES if operation == LOG_DENSITY_DERIVATIVES else 1
         self.arrays = [None] * OPERANDS
         for k in range(OPERANDS):
             self.slot[k] = -1
@@ -426,7 +424,7 @@ def apply(Operation operation, method, out, tuple arguments):
         call.finish()
         return out
     result = call.allocate(0, 0)
-    if has_derivatives(operation):
+    if operation == LOG_DENSITY_DERIVATIVES:
         gradient, hessian = call.allocate(1, 1), call.allocate(2, 2)
         call.finish()
         return result if call.ndim else result[()], gradient, hessian

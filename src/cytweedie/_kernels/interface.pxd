@@ -25,9 +25,9 @@ cpdef enum Operation:
     PPF
     ISF
     QUANTILE_RESIDUAL
+    LOG_RECORDED
     LATENT_MEAN
-    RECORDED_MEAN
-    LOG_ROUNDED_DERIVATIVES
+    RECORDED_VARIANCE
 
 
 cpdef enum Method:
@@ -75,7 +75,7 @@ cdef struct Kernels:
 
 cdef inline bint is_recorded(Operation operation) noexcept nogil:
     """Whether the operation is one of recorded.pxi, on values recorded to a step."""
-    return operation in (LATENT_MEAN, RECORDED_MEAN, LOG_ROUNDED_DERIVATIVES)
+    return operation in (LOG_RECORDED, LATENT_MEAN, RECORDED_VARIANCE)
 
 
 cdef inline double* aligned(void* memory) noexcept nogil:

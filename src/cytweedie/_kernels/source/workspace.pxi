@@ -72,18 +72,21 @@ cdef struct Workspace:
     Terms terms
     Contour* contour
     Table table
+    void* cells  # those of recorded.pxi
 
 
 cdef inline void open_workspace(Workspace* w) noexcept nogil:
     w.p = w.table.p = NAN
     w.terms_to_keep = FEW_TERMS
     w.contour = NULL
+    w.cells = NULL
     w.table.starts = NULL
     w.table.pool = NULL
 
 
 cdef inline void close_workspace(Workspace* w) noexcept nogil:
     free(w.contour)
+    free(w.cells)
     free(w.table.starts)
     free(w.table.pool)
 
