@@ -1,15 +1,20 @@
 """Results do not depend on how many threads there are, nor on who else is calling."""
 
 import os
+import re
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import threadpoolctl
 from distribution.cases import call, flat_derivatives, ordinary
 from distribution.tables import ROWS_FOR_THREADS
-from support import run_python
+from support import TESTS, run_python
 
 import cytweedie as tw
+from cytweedie._kernels import threads
 
 PRINT_THREADS = "import cytweedie as tw; print(tw.get_num_threads())"
 
@@ -76,7 +81,85 @@ def test_omp_num_threads_sets_the_default(count):
 def test_default_is_the_cores_that_the_process_may_use(cores):
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     code = f"import os; os.sched_setaffinity(0, {allowed}); {PRINT_THREADS}"
-    assert int(run_python(code, OMP_NUM_THREADS=None)) == len(allowed)
+    assert int(run_python(code, OMP_NUM_THREADS=None)) == min(len(allowed), threads._quota())
+
+
+def test_python_cpu_count_sets_the_default():
+    assert run_python(PRINT_THREADS, OMP_NUM_THREADS=None, PYTHON_CPU_COUNT="1") == "1"
+
+
+@pytest.mark.parametrize("user_api", [None, "openmp"])
+def test_threadpoolctl_limits_and_restores(user_api, set_threads):
+    set_threads(5)
+    with threadpoolctl.threadpool_limits(1, user_api):
+        assert tw.get_num_threads() == 1
+    assert tw.get_num_threads() == 5
+    with threads.single_thread(), threadpoolctl.threadpool_limits(2, user_api):
+        assert tw.get_num_threads() == 1
+    assert tw.get_num_threads() == 5
+
+
+def test_threadpoolctl_may_be_imported_later_or_be_absent():
+    limit = "import cytweedie, threadpoolctl; threadpoolctl.threadpool_limits(1); "
+    absent = "import sys; sys.modules['threadpoolctl'] = None; "
+    assert run_python(limit + PRINT_THREADS, OMP_NUM_THREADS="3") == "1"
+    assert run_python(absent + PRINT_THREADS, OMP_NUM_THREADS="3") == "3"
+
+
+# The files' formats are from the Linux kernel's documentation of control groups.
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, threads.MAX_THREADS),
+        ("0::/pod/job", {"pod/cpu.max": "50000 100000", "pod/job/cpu.max": "400000 100000"}, 1),
+        ("2:cpu,cpuacct:/x", {"cpu/cpu.cfs_quota_us": "300", "cpu/cpu.cfs_period_us": "100"}, 3),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 1024),
+        ("", {}, threads.MAX_THREADS),
+    ],
+)
+def test_a_containers_quota_limits_the_default(membership, files, cores, tmp_path, monkeypatch):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**files, "proc/self/cgroup": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    quota = threads._quota(tmp_path)
+    monkeypatch.setattr(threads, "_quota", lambda: quota)
+    monkeypatch.setattr(threads, "_cores", lambda: 64)
+    monkeypatch.setattr(threads, "_OMP_NUM_THREADS", None)
+    assert tw.get_num_threads() == min(cores, 64)
+
+
+# (leaf, register, bit) of CPUID, as in gcc's cpuid.h, for the x86-64 psABI's levels 3 and 4.
+LEVEL_3 = {"fma": (1, 2, 12), "movbe": (1, 2, 22), "popcnt": (1, 2, 23), "f16c": (1, 2, 29)}
+LEVEL_3 |= {"bmi1": (7, 1, 3), "bmi2": (7, 1, 8), "lzcnt": (0x80000001, 2, 5)}
+LEVEL_4 = {"dq": (7, 1, 17), "cd": (7, 1, 28), "bw": (7, 1, 30), "vl": (7, 1, 31)}
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler here")
+def test_windows_dispatch_needs_every_feature_that_its_flags_enable(tmp_path):
+    """MSVC's branch, compiled against a mock processor that lacks one feature at a time."""
+    source = (TESTS.parent / "src/cytweedie/_kernels/dispatch.pyx").read_text()
+    (tmp_path / "windows.h").write_text(
+        "#define PF_AVX2_INSTRUCTIONS_AVAILABLE 40\n#define PF_AVX512F_INSTRUCTIONS_AVAILABLE 41\n"
+        "#define IsProcessorFeaturePresent(feature) (feature != lacks[0])\n"
+    )
+    (tmp_path / "intrin.h").write_text(
+        "static unsigned lacks[3];\nstatic void __cpuidex(int *r, unsigned leaf, int sub) {\n"
+        "r[0] = r[1] = r[2] = r[3] = -1; if (leaf == lacks[0]) r[lacks[1]] = ~(1u << lacks[2]); }\n"
+    )
+    (tmp_path / "main.c").write_text(
+        "#include <stdio.h>\n#undef __GNUC__\n#define _M_X64\n"
+        + re.search(r"#if defined.*?#endif", source, re.DOTALL)[0]
+        + '\nint main(void) { while (scanf("%u %u %u", lacks, lacks + 1, lacks + 2) == 3)\n'
+        'printf("%d ", HAS_AVX2 + HAS_AVX512); return 0; }\n'
+    )
+    subprocess.run(["cc", "-I.", "main.c", "-o", "main"], cwd=tmp_path, check=True)
+    levels = {(0, 0, 0): "2", (40, 0, 0): "0", (41, 0, 0): "1"}
+    levels |= dict.fromkeys(LEVEL_3.values(), "0") | dict.fromkeys(LEVEL_4.values(), "1")
+    lacking = " ".join(str(number) for feature in levels for number in feature)
+    printed = subprocess.check_output([tmp_path / "main"], input=lacking, text=True)
+    assert printed.split() == list(levels.values())
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")

@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
+import math
 import operator
 import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 MAX_THREADS = 1024
+
+
+def _from_environment(name: str) -> int | None:
+    value = os.environ.get(name, "").partition(",")[0].strip()
+    return int(value) or None if value.isdecimal() else None
+
+
 # Read once, as OpenMP does: Dask sets it to 1 in a process that only means to start workers.
-_FROM_ENVIRONMENT = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+_OMP_NUM_THREADS = _from_environment("OMP_NUM_THREADS")
+_PYTHON_CPU_COUNT = _from_environment("PYTHON_CPU_COUNT")
 
 _requested: int | None = None
 _local = threading.local()
@@ -36,7 +48,8 @@ def set_num_threads(n: int | None) -> None:
     ----------
     n : int or None
         None restores the default: ``OMP_NUM_THREADS`` at import, or else the cores that this
-        process may use.
+        process may use, given its affinity, ``PYTHON_CPU_COUNT`` and its container's CPU quota.
+        threadpoolctl sets the same number, with those of OpenMP.
 
     Examples
     --------
@@ -61,15 +74,65 @@ def get_num_threads() -> int:
     >>> tw.get_num_threads() >= 1
     True
     """
-    if getattr(_local, "alone", False):
-        return 1
-    if _requested is not None:
-        return _requested
-    if _FROM_ENVIRONMENT.isdecimal() and int(_FROM_ENVIRONMENT) > 0:
-        return min(int(_FROM_ENVIRONMENT), MAX_THREADS)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return 1 if getattr(_local, "alone", False) else _requested or _default()
+
+
+def _default() -> int:
+    return min(_OMP_NUM_THREADS or min(_cores(), _quota()), MAX_THREADS)
+
+
+def _cores() -> int:
+    if hasattr(os, "process_cpu_count"):  # from Python 3.13, which reads PYTHON_CPU_COUNT itself
+        return os.process_cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _PYTHON_CPU_COUNT or allowed or 1
+
+
+@functools.cache
+def _quota(root: Path = Path("/")) -> int:
+    """The tightest CPU quota of this process's control groups on Linux, rounded up to cores."""
+    groups = {Path("/")}
+    with contextlib.suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                groups |= {Path(group), *Path(group).parents}
+    cores = MAX_THREADS
+    # Version 2 has the quota and its period in one file, and version 1 in two.
+    versions = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
+    for (mount, names), path in itertools.product(versions.items(), groups):
+        with contextlib.suppress(OSError, ValueError):  # no such file, or a quota of "max"
+            folder = root / "sys/fs/cgroup" / mount / path.relative_to("/")
+            quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def _register_with_threadpoolctl() -> None:
+    import threadpoolctl
+
+    class Controller(threadpoolctl.LibController):
+        # The pool stands in for OpenMP, so it obeys a limit on that, as it does OMP_NUM_THREADS.
+        user_api, internal_api = "openmp", "cytweedie"
+        filename_prefixes, check_symbols = ("dispatch.",), ("cytweedie_threads",)
+
+        def get_num_threads(self) -> int:
+            return _requested or _default()
+
+        def set_num_threads(self, num_threads: int) -> None:
+            # Leaving a limit sets the earlier number, which must not freeze the default.
+            n = min(max(num_threads, 1), MAX_THREADS)
+            set_num_threads(None if n == _default() else n)
+
+        def get_version(self) -> None:
+            return None
+
+    threadpoolctl.register(Controller)
+
+
+with contextlib.suppress(ImportError, AttributeError):  # it is absent, or older than 3.2
+    _register_with_threadpoolctl()
 
 
 @contextlib.contextmanager
