@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,31 +13,121 @@ import numpy as np
 from cytweedie._kernels import broadcast
 from cytweedie._kernels.interface import DERIVATIVES, Operation
 from cytweedie._kernels.threads import single_thread
-from cytweedie.errors import in_partition, require
+from cytweedie.data.dask_order import shuffles, unproved
+from cytweedie.data.dask_partitions import Partitions, Task, computed_scalars, da, partition
+from cytweedie.data.dask_rows import map_paired, reduce_paired
+from cytweedie.data.pairing import NAMES, is_dask, shape_of
+from cytweedie.errors import in_partition
 
-da = require("dask.array", "dask")
+
+def _is_uncounted(value: Any) -> bool:
+    return is_dask(value) and any(map(math.isnan, shape_of(value)))
 
 
-def _as_arrays(arguments: Sequence[Any]) -> dict[int, Any]:
+def _pair_rows(arguments: Sequence[Any], lazy: bool) -> tuple[list[int], Partitions | None]:
+    """The arguments that share the rows of a frame or of an uncounted array, and their parts."""
+    shapes = list(map(shape_of, arguments))
+    ndims = {len(shape) for shape in shapes if shape and math.isnan(shape[0])}
+    if len(ndims) > 1:
+        shown = {name: shape for name, shape in zip(NAMES, shapes, strict=False) if shape}
+        raise ValueError(f"these shapes do not broadcast together: {shown}")
+    places = [k for k, shape in enumerate(shapes) if len(shape) in ndims and shape[0] != 1]
+    if not places:
+        return [], None
+    # The first place is for a model's X, which would have to be lazy.
+    values, names = [None, *(arguments[k] for k in places)], ["X", *(NAMES[k] for k in places)]
+    return places, partition(values, names, lazy)
+
+
+def _on_rows(
+    function: Callable[..., Any],
+    others: Sequence[Any],
+    places: list[int],
+    index: int,
+    _: None,
+    *pieces: Any,
+) -> Any:
+    placed = dict(zip(places, pieces, strict=True))
+    return function(index, *(placed.get(k, value) for k, value in enumerate(others)))
+
+
+def _by_rows(function: Callable[..., Any], arguments: Sequence[Any], places: list[int]) -> Any:
+    """`function` for the parts that `_pair_rows` makes, or None unless all are plain vectors."""
+    others = [None if k in places else value for k, value in enumerate(arguments)]
+    if any(len(shape_of(value)) > 1 for value in arguments) or any(map(is_dask, others)):
+        return None
+    return partial(_on_rows, function, others, places)
+
+
+def _as_arrays(
+    arguments: Sequence[Any], places: list[int], partitions: Partitions | None
+) -> dict[int, Any]:
     """The arguments that have axes, by position, as Dask arrays that are cut alike."""
     arrays = {
-        k: value.to_dask_array() if hasattr(value, "to_dask_array") else da.asarray(value)
+        k: value if is_dask(value) else da.from_array(np.asanyarray(value), asarray=False)
         for k, value in enumerate(arguments)
-        if hasattr(type(value), "__dask_graph__") or np.ndim(value)
+        if k not in places and (is_dask(value) or np.ndim(value))
     }
-    unknown = [array for array in arrays.values() if math.isnan(array.size)]
-    if unknown and len({array.numblocks for array in unknown}) + (len(unknown) < len(arrays)) > 1:
+    if partitions is not None:
+        for position, k in enumerate(places, 1):
+            width, pick = shape_of(arguments[k])[1:], Task(_pick, position)
+            sized = zip(partitions.parts, partitions.lengths, strict=True)
+            arrays[k] = da.concatenate(
+                [da.from_delayed(pick(part), (n, *width), float) for part, n in sized]
+            )
+    spans = {k: {j - a.ndim for j, n in enumerate(a.shape) if n != 1} for k, a in arrays.items()}
+    behind = {k: shuffles(array) for k, array in arrays.items()}
+    for j, k in itertools.permutations(arrays, 2):
+        if spans[j] & spans[k] and behind[j] - behind[k]:
+            raise unproved(repr(NAMES[j]))
+    uncounted = [
+        spans[k] & {j - a.ndim for j, n in enumerate(a.shape) if math.isnan(n)}
+        for k, a in arrays.items()
+    ]
+    if any(spans[k] & axes for k in arrays if k not in places for axes in uncounted):
         arrays = {k: array.copy().compute_chunk_sizes() for k, array in arrays.items()}
     ndim = max(array.ndim for array in arrays.values())
     pairs = [x for array in arrays.values() for x in (array, tuple(range(ndim - array.ndim, ndim)))]
     return dict(zip(arrays, da.unify_chunks(*pairs)[1], strict=True))
 
 
+def _pick(part: tuple[Any, ...], position: int) -> Any:
+    return np.asanyarray(part[position])
+
+
 def _map(
     function: Callable[..., Any], arguments: Sequence[Any], width: int = 0, adds_up: bool = False
 ) -> Any:
-    """Blocks of `function(number, *arguments)`, with a last axis of `width` if that is not 0."""
-    arrays = _as_arrays(arguments)
+    """Blocks of `function(number, *arguments)`, with a last axis of `width` if that is not 0.
+
+    If `adds_up`, the function sums its block, and the result is the total, computed.
+    """
+    if not all(
+        isinstance(value, da.Array) and not _is_uncounted(value)
+        for value in filter(is_dask, arguments)
+    ):
+        arguments = computed_scalars(arguments)
+        if not any(map(is_dask, arguments)):  # only scalars were lazy, and so is the result
+            arguments = [v if v is None else da.asanyarray(np.asanyarray(v)) for v in arguments]
+    places, partitions = _pair_rows(arguments, lazy=not adds_up)
+    by_rows = _by_rows(function, arguments, places)
+    if partitions is not None and by_rows is not None:
+        if adds_up:
+            return reduce_paired(by_rows, partitions)
+        if not width:
+            return map_paired(by_rows, partitions)
+    return _blockwise(
+        function, arguments, _as_arrays(arguments, places, partitions), width, adds_up
+    )
+
+
+def _blockwise(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    arrays: dict[int, Any],
+    width: int,
+    adds_up: bool,
+) -> Any:
     grid = np.broadcast_shapes(*(array.numblocks for array in arrays.values()))
     axes = tuple(range(len(grid)))
     chunks = {}
@@ -47,7 +138,7 @@ def _map(
     pairs: list[Any] = [da.from_array(np.arange(math.prod(grid)).reshape(grid), chunks=1), axes]
     for k, value in enumerate(arguments):
         pairs += (arrays[k], axes[len(axes) - arrays[k].ndim :]) if k in arrays else (value, None)
-    return da.blockwise(
+    blocks = da.blockwise(
         partial(_block, function, adds_up),
         axes + (len(axes),) * bool(width),
         *pairs,
@@ -56,6 +147,7 @@ def _map(
         align_arrays=False,
         meta=np.empty((0,) * (len(axes) + bool(width))),
     )
+    return blocks.sum(axis=axes).compute() if adds_up else blocks
 
 
 def _block(function: Callable[..., Any], adds_up: bool, number: Any, *arguments: Any) -> Any:
@@ -100,6 +192,5 @@ def apply_random(function: Callable[..., Any], rng: Any, arguments: Sequence[Any
 def add_up(operation: int, method: str, arguments: Sequence[Any]) -> Any:
     width = DERIVATIVES if operation == Operation.LOG_DENSITY_DERIVATIVES else 0
     code = int(operation)
-    parts = _map(lambda _, *block: broadcast.add_up(code, method, block), arguments, width, True)
-    total = parts.sum(axis=tuple(range(parts.ndim - bool(width)))).compute()
+    total = _map(lambda _, *block: broadcast.add_up(code, method, block), arguments, width, True)
     return total if width else float(total)

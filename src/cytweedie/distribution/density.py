@@ -5,6 +5,7 @@ from __future__ import annotations
 from numbers import Real
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from cytweedie._kernels.interface import Operation
@@ -14,6 +15,7 @@ from cytweedie.distribution.types import Method, Out, Result
 _LOG_DENSITY = int(Operation.LOG_DENSITY)
 _DENSITY = int(Operation.DENSITY)
 _DERIVATIVES = int(Operation.LOG_DENSITY_DERIVATIVES)
+_UPPER = np.triu_indices(3)  # a kernel gives the Hessian's upper triangle, row by row
 
 
 class Derivatives(NamedTuple):
@@ -151,7 +153,9 @@ def loglik_derivatives(
     10.0
     """
     sums = add_up(_DERIVATIVES, "exact", y, mu, phi, p, None, weights, frequencies)
-    return Derivatives(float(sums[0]), sums[1:4], sums[[4, 5, 6, 5, 7, 8, 6, 8, 9]].reshape(3, 3))
+    hessian = np.empty((3, 3))
+    hessian[_UPPER] = hessian.T[_UPPER] = sums[4:]
+    return Derivatives(float(sums[0]), sums[1:4], hessian)
 
 
 def saddlepoint_error(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cytweedie._kernels.interface import Operation
-from cytweedie.distribution.calls import apply, has_lazy
+from cytweedie.distribution.calls import apply, pair
 from cytweedie.distribution.types import Result, Seed
 
 
@@ -38,12 +38,13 @@ def rvs(
     >>> print(draws.mean().round(1), (draws == 0).mean().round(2))
     1.0 0.37
     """
-    if has_lazy((mu, phi, p)):
+    (_, mu, phi, p), is_lazy = pair(None, mu, phi, p)
+    if is_lazy:
         from cytweedie.data import lazy
 
         if size is not None:
             raise ValueError("with Dask parameters the result has their shape; leave size out")
-        return lazy.apply_random(rvs, rng, (mu, phi, p))
+        return lazy.apply_random(lambda _, *law, rng: rvs(*law, rng=rng), rng, (None, mu, phi, p))
     shape = np.broadcast_shapes(*map(np.shape, (mu, phi, p)))
     uniform = np.random.default_rng(rng).random(shape if size is None else size)
     if size is not None and np.broadcast_shapes(shape, uniform.shape) != uniform.shape:
@@ -65,7 +66,8 @@ def quantile_residuals(
     >>> print(tw.quantile_residuals(400, 1, 1, 1.5).round(2))
     38.04
     """
-    if has_lazy((y, mu, phi, p)):
+    (y, mu, phi, p), is_lazy = pair(y, mu, phi, p)
+    if is_lazy:
         from cytweedie.data import lazy
 
         return lazy.apply_random(quantile_residuals, rng, (y, mu, phi, p))
