@@ -1,43 +1,144 @@
-"""How often the 95% interval holds the true p. Usage: python coverage.py [REPLICATES]"""
+"""How often the default 95% interval holds the true p, on data recorded as people record it.
 
-import itertools
+Usage: python coverage.py [REPLICATES] [TEXT]. With TEXT, only the cells whose names hold it run.
+"""
+
 import sys
 import warnings
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from scipy import optimize
 
 import cytweedie as tw
 
-POWERS = (1.2, 1.5, 1.8)
-ZERO_SHARES = (0.1, 0.5, 0.9)
-SIZES = (100, 500, 2500)
+Draw = Callable[[np.random.Generator], tw.GLM]
 
 
-def coverage(p: float, zero_share: float, n: int, replicates: int) -> str:
-    """The share of intervals that cover p and, in brackets, the share of profiles that warned."""
-    rng = np.random.default_rng([round(100 * p), round(100 * zero_share), n])
-    X = rng.normal(size=(n, 2))
-    mu = np.exp(X @ [0.5, -0.3])
-    phi = optimize.brentq(lambda phi: tw.cdf(0, mu, phi, p).mean() - zero_share, 1e-3, 1e4)
-    covered = warned = 0
+def phi_for(zero_share: float, mu: np.ndarray, p: float) -> float:
+    return optimize.brentq(lambda phi: tw.cdf(0, mu, phi, p).mean() - zero_share, 1e-3, 1e4)
+
+
+def covariates(rng: np.random.Generator, n: int, k: int = 2) -> tuple[np.ndarray, np.ndarray]:
+    """Normal covariates, and means that average 1."""
+    X = rng.normal(size=(n, k))
+    return X, np.exp(X @ np.resize([0.6, -0.6], k) / np.sqrt(k) - 0.18)
+
+
+def exact(p: float, zero_share: float, n: int, k: int, rng: np.random.Generator) -> tw.GLM:
+    X, mu = covariates(rng, n, k)
+    return tw.GLM(X, tw.rvs(mu, phi_for(zero_share, mu, p), p, rng=rng))
+
+
+def rounded(p: float, step: float, rng: np.random.Generator) -> tw.GLM:
+    X, mu = covariates(rng, 2000)
+    return tw.GLM(X, step * np.rint(tw.rvs(mu, 2 if step < 10 else 6, p, rng=rng) / step))
+
+
+def hundreds(p: float, phi: float, rng: np.random.Generator) -> tw.GLM:
+    X, mu = covariates(rng, 1000)
+    return tw.GLM(X, tw.rvs(300 * mu, phi, p, rng=rng).round())
+
+
+def converted(p: float, unit: float, decimals: int, rng: np.random.Generator) -> tw.GLM:
+    X, mu = covariates(rng, 1500)
+    return tw.GLM(X, (unit * tw.rvs(10 * mu, 4, p, rng=rng).round()).round(decimals))
+
+
+def over_exposure(p: float, decimals: int, rng: np.random.Generator) -> tw.GLM:
+    X, mu = covariates(rng, 2000)
+    exposure = rng.uniform(0.1, 2, len(mu))
+    totals = (exposure * tw.rvs(3 * mu, 2 / exposure, p, rng=rng)).round()
+    return tw.GLM(X, (totals / exposure).round(decimals), weights=exposure)
+
+
+def slow_sellers(p: float, rng: np.random.Generator) -> tw.GLM:
+    mu = np.geomspace(0.06, 1, 5).repeat(600)
+    return tw.GLM(
+        {"shop": mu.astype("U4").astype(object) + "a"}, tw.rvs(mu, 1.5, p, rng=rng).round()
+    )
+
+
+def groups(p: float, zero_share: float, step: float, rng: np.random.Generator) -> tw.GLM:
+    group = np.arange(2000).repeat(5)
+    mu = 10 * rng.lognormal(0, 0.5, 2000)[group]
+    y = tw.rvs(mu, phi_for(zero_share, mu, p), p, rng=rng)
+    return tw.GLM.from_formula("y ~ C(group)", {"y": y.round() if step else y, "group": group})
+
+
+def triangle(p: float, rng: np.random.Generator) -> tw.GLM:
+    origin, end = np.triu_indices(10)
+    delay = end - origin
+    mu = 1000 * (1 + 0.05 * origin) * (1 + delay) * np.exp(-0.55 * delay)
+    y = tw.rvs(mu, 30 * 500 ** (1 - p), p, rng=rng)
+    return tw.GLM.from_formula(
+        "y ~ C(origin) + C(delay)", {"y": y, "origin": origin, "delay": delay}
+    )
+
+
+def lognormal_claims(sigma: float, n: int, rng: np.random.Generator) -> tw.GLM:
+    X, rate = covariates(rng, n)
+    owner = np.arange(n).repeat(rng.poisson(0.3 * rate))
+    return tw.GLM(X, np.bincount(owner, rng.lognormal(0, sigma, len(owner)), n))
+
+
+def cells() -> Iterator[tuple[str, float | None, Draw]]:
+    """Each cell's name, its true p (None for the large-sample one), and how to draw its model."""
+    for p in (1.2, 1.5, 1.8):
+        for zeros, n in ((0.1, 100), (0.1, 500), (0.5, 500), (0.9, 500), (0.5, 2500)):
+            yield f"exact, {n:,} rows, {zeros:.0%} zeros", p, partial(exact, p, zeros, n, 2)
+        yield "ten positive rows in 100", p, partial(exact, p, 0.9, 100, 2)
+        yield "40 covariates on 200 rows", p, partial(exact, p, 0.2, 200, 40)
+        for zeros in (0.05, 0.45):
+            yield f"2,000 groups of 5, {zeros:.0%} zeros", p, partial(groups, p, zeros, 0)
+        yield "10 by 10 triangle", p, partial(triangle, p)
+        for step in (0.01, 0.1, 1, 10):
+            yield (
+                f"step of {step:,.0%} of the mean",
+                p + 0.1 * (p > 1.7),
+                partial(rounded, p + 0.1 * (p > 1.7), step),
+            )
+        yield "counts in the hundreds", p, partial(hundreds, p, 2)
+        yield "hundredths of an inch, as 0.1 mm", p, partial(converted, p, 0.254, 1)
+        yield "pounds, as 0.01 kg", p, partial(converted, p, 0.45359237, 2)
+        yield "totals over exposure", p, partial(over_exposure, p, 12)
+        yield "the same, to three decimals", p, partial(over_exposure, p, 3)
+        yield "counts with means from 0.06 to 1", p, partial(slow_sellers, p)
+    for sigma in (1.0, 1.8):
+        yield f"lognormal claims, sigma {sigma}", None, partial(lognormal_claims, sigma)
+
+
+def study(name: str, p: float | None, draw: Draw, replicates: int) -> tuple[float, Counter[str]]:
+    """The true p, and how many replicates covered it, were corrected, and warned or raised."""
+    rng = np.random.default_rng(zlib.crc32(f"{name} {p}".encode()))
+    if p is None:
+        p, draw = draw(4_000_000, rng).profile().p, partial(draw, 10_000)
+    tally: Counter[str] = Counter()
     for _ in range(replicates):
         try:
-            profile = tw.GLM(X, tw.rvs(mu, phi, p, rng=rng)).profile()
-        except (ValueError, tw.ConvergenceError):  # too few positive rows: it counts as a miss
-            warned += 1
+            profile = draw(rng).profile()
+        except (tw.NotEstimableError, tw.ConvergenceError):  # it counts as a miss
+            tally["raised"] += 1
             continue
         low, high = profile.interval()
-        covered += low <= p <= high
-        warned += bool(profile.warnings)
-    return f"{covered / replicates:.1%} ({warned / replicates:.0%})"
+        tally.update(covered=low <= p <= high, corrected=bool(profile.corrections))
+        tally.update(profile.corrections)
+    return p, tally
 
 
-replicates = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-warnings.simplefilter("ignore", tw.TweedieWarning)
-print("| p | zeros | " + " | ".join(f"{n:,} rows" for n in SIZES) + " |")
-print("|---" * (2 + len(SIZES)) + "|")
-for p, zero_share in itertools.product(POWERS, ZERO_SHARES):
-    cells = [coverage(p, zero_share, n, replicates) for n in SIZES]
-    print(f"| {p} | {zero_share:.0%} | " + " | ".join(cells) + " |", flush=True)
-print(f"\n{replicates:,} replicates a cell. In brackets: the share that warned or raised.")
+if __name__ == "__main__":
+    replicates = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+    warnings.simplefilter("ignore", tw.TweedieWarning)
+    rows: dict[str, list[str]] = {}
+    for name, p, draw in cells():
+        if len(sys.argv) < 3 or sys.argv[2] in name:
+            p, tally = study(name, p, draw, replicates)
+            covered, corrected = (tally[key] / replicates for key in ("covered", "corrected"))
+            rows.setdefault(name, []).append(f"{covered:.1%} ({corrected:.0%})")
+            print(f"{name}, p = {p:.3f}: {dict(tally)}", file=sys.stderr, flush=True)
+    print("| Data | p = 1.2 | 1.5 | 1.8 |\n|---|---|---|---|")
+    for name, shares in rows.items():
+        print(f"| {name} | {' | '.join(shares)} |")

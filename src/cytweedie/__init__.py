@@ -20,7 +20,7 @@ from cytweedie.errors import ConvergenceError, NotEstimableError, TweedieWarning
 
 if TYPE_CHECKING:
     from cytweedie.glm import GLM
-    from cytweedie.profile.power import profile_power
+    from cytweedie.profile.power import fit_dispersion, profile_power
     from cytweedie.profile.result import Profile
     from cytweedie.results.fit import Fit, load
 
@@ -32,6 +32,7 @@ _IMPORTED_ON_USE = {
     "Fit": "cytweedie.results.fit",
     "load": "cytweedie.results.fit",
     "Profile": "cytweedie.profile.result",
+    "fit_dispersion": "cytweedie.profile.power",
     "profile_power": "cytweedie.profile.power",
 }
 
@@ -44,6 +45,7 @@ __all__ = [
     "TweedieWarning",
     "cdf",
     "deviance",
+    "fit_dispersion",
     "get_num_threads",
     "instruction_set",
     "isf",

@@ -7,20 +7,19 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from cytweedie._kernels.broadcast import METHODS
 from cytweedie.data.chunk import Floats
 from cytweedie.design import read_arrays, read_formula
 from cytweedie.distribution.deviance import unit_deviance
 from cytweedie.distribution.tails import isf
 from cytweedie.distribution.types import Method
 from cytweedie.errors import check_choice, warn
-from cytweedie.profile.estimate import EXPECTED_PASSES, Options, estimate, report
+from cytweedie.profile.estimate import EXPECTED_PASSES, Options, build_profile, estimate, fit_at
 from cytweedie.profile.result import Profile
 from cytweedie.progress import Progress, Setting
-from cytweedie.results.build import COVARIANCES, build_fit
+from cytweedie.results.build import COVARIANCES
 from cytweedie.results.fit import Fit
 from cytweedie.solver.problem import Model
-from cytweedie.solver.restarts import solve
+from cytweedie.solver.solve import converged, fit_powers
 from cytweedie.solver.sums import link_exponent
 
 Covariance = Literal["pearson", "ml", "robust"]
@@ -132,6 +131,8 @@ class GLM:
         method: Method = "exact",
         cov: Covariance = "pearson",
         ridge: float = 0.0,
+        resolution: float | str = "auto",
+        adjust: Setting = "auto",
         progress: Setting = "auto",
     ) -> Fit:
         """Fit the coefficients and phi at a given power.
@@ -148,6 +149,8 @@ class GLM:
         ridge : float
             Minimise deviance / (2 sum of weights) + ridge |coef|^2 / 2, as scikit-learn's alpha
             does. The intercept is not penalised.
+        resolution, adjust
+            As in `profile`. Here they change only phi and what depends on it, for p above 1.
         progress : bool or "auto"
             "auto" shows a bar after two seconds, in a terminal or a notebook.
 
@@ -156,14 +159,12 @@ class GLM:
         ConvergenceError
             If there is no converged fit to return.
         """
-        check_choice("method", method, METHODS)
+        options = Options(method, resolution=resolution, adjust=adjust)
         check_choice("cov", cov, COVARIANCES)
         p, ridge = float(p), float(ridge)
         isf(1.0, 1.0, 1.0, p)  # refuses a power that has no distribution
         with Progress(progress, "fitting", 8):
-            problem = self._model.estimable(p, ridge)
-            point = solve(problem, p, method if p > 1 else None)
-            fit = build_fit(problem, point, method, cov, ridge)
+            fit = fit_at(self._model.estimable(p, ridge), p, options, cov, ridge)
         warn(fit._coefficients.notes())
         return fit
 
@@ -174,7 +175,7 @@ class GLM:
         """
         unit_deviance(1.0, 1.0, p)  # refuses a power that has no deviance
         problem = self._model.problem(float(p), float(ridge))
-        beta = solve(problem, float(p), None).beta
+        beta = converged(*fit_powers(problem, [float(p)], [], None)).beta
         warn(problem.coefficients.notes())
         return problem.coefficients.for_user(beta)
 
@@ -185,6 +186,8 @@ class GLM:
         bounds: Sequence[float] | None = None,
         grid: Sequence[float] | None = None,
         resolution: float | str = "auto",
+        adjust: Setting = "auto",
+        cov: Covariance = "pearson",
         progress: Setting = "auto",
     ) -> Profile:
         """Estimate p by profile likelihood, refitting the coefficients and phi at every power.
@@ -198,22 +201,17 @@ class GLM:
         grid : sequence of float, optional
             The powers to scan before refining the best. Its ends are the default bounds.
         resolution : float or "auto"
-            The step to which y was rounded, for the likelihood of rounded values. "auto" uses
-            that only if the density's maximum locks onto the step; 0 never does.
-        progress : bool or "auto"
+            The step to which y was rounded, for the likelihood of rounded values. "auto" finds it
+            from the responses, and 0 uses the density.
+        adjust : bool or "auto"
+            Whether to allow for what the coefficients absorb, by Cox and Reid's adjusted profile.
+            "auto" does so if that would move p or phi by a material part of a standard error.
+        cov, progress
             As in `fit`.
         """
-        options = Options(method, bounds, grid, resolution)
+        options = Options(method, bounds, grid, resolution, adjust)
+        check_choice("cov", cov, COVARIANCES)
         with Progress(progress, "profiling p", EXPECTED_PASSES):
-            found = estimate(self._model.estimable(1.5), options)
-            fit = build_fit(
-                found.problem,
-                found.search.maximum(),
-                method,
-                p_estimated=True,
-                resolution=found.measure.step,
-                rounded_totals=found.measure.of_totals,
-            )
-            profile = report(found, options, fit=fit)
+            profile = build_profile(estimate(self._model.estimable(1.5), options), options, cov=cov)
         warn(profile.warnings)
         return profile

@@ -187,12 +187,12 @@ def test_without_zeros_the_profile_goes_on_through_2(p, phi):
 def test_the_best_of_the_coefficients_maxima_above_2():
     x, y = np.arange(8), np.array([0.5, 3.2, 0.7, 0.6, 18.1, 7.7, 0.9, 0.3])
     with pytest.warns(tw.TweedieWarning, match="several local maxima"):
-        fit = tw.GLM(x, y).fit(3)
+        fit = tw.GLM(x, y).fit(3, adjust=False)
     slopes, levels = np.meshgrid(np.linspace(-5, 5, 400), np.linspace(-5, 30, 400))
     mu = np.exp(levels[..., None] + slopes[..., None] * x)
     assert fit.deviance <= tw.unit_deviance(y, mu, 3).sum(axis=-1).min()
     with pytest.warns(tw.TweedieWarning):
-        profile = tw.GLM(x, y).profile()
+        profile = tw.GLM(x, y).profile(adjust=False)
     assert profile.several_maxima
     assert profile.test(3).statistic == pytest.approx(2 * (profile.loglik - fit.loglik))
 

@@ -1,6 +1,7 @@
 """The profiles of real data in ../shared/reference/fits.json, at the tolerances stated there."""
 
 import json
+import re
 from functools import cache
 
 import formulaic
@@ -14,6 +15,7 @@ import cytweedie as tw
 
 CASES = json.loads((SHARED / "reference/fits.json").read_text()) if SHARED.is_dir() else {}
 ON_ARRAYS = [k for k, case in CASES.items() if "link_power" not in case and k != "fremtpl2"]
+TEXTBOOK = {"resolution": 0, "adjust": False}
 
 
 @cache
@@ -25,13 +27,13 @@ def check(model, case):
     expected = case["expected"]
     if "method" in case:
         with pytest.warns(tw.TweedieWarning, match="exact likelihood rejects"):
-            profile = model.profile(method=case["method"])
+            profile = model.profile(method=case["method"], **TEXTBOOK)
     else:
-        profile = model.profile()
+        profile = model.profile(**TEXTBOOK)
     fit = profile.fit
     coef, se = (np.array(list(expected[key].values())) for key in ("coef", "coef_se"))
     assert (fit.n_rows, profile.resolution) == (expected["rows"], 0)
-    assert [profile.p, *profile.interval()] == pytest.approx(
+    assert [profile.p, *profile.interval(robust=False)] == pytest.approx(
         [expected["p"], *expected["interval_95"]], abs=1e-6
     )
     assert_close(profile.se, expected["se"], 1e-4, floor=0)
@@ -57,6 +59,9 @@ def test_through_a_formula(name):
     profile = check(model, case)
     assert profile.fit.names == list(case["expected"]["coef"])
     assert name != "fremtpl2" or profile.passes <= 14
+    if name in ("fineroot", "motorins", "pcod", "datacar"):
+        default = model.profile()
+        assert default.p == default.uncorrected_p == profile.p
 
 
 @needs_shared
@@ -74,6 +79,23 @@ def test_from_arrays(name):
 def test_seattle_rainfall():
     weather = local_data.seattle_weather()
     weather["month"] = weather["date"].dt.month
-    summary = tw.GLM.from_formula("precipitation ~ C(month)", weather).profile().summary()
+    model = tw.GLM.from_formula("precipitation ~ C(month)", weather)
+    summary = model.profile(**TEXTBOOK).summary()
     for figure in ("1.541116", "0.013681", "1.514485 to 1.568063", "6.10020"):
         assert figure in summary
+    # The gauge read hundredths of an inch, which were then given as tenths of a millimetre.
+    profile = model.profile()
+    assert (profile.resolution, profile.corrections) == (0.254, ("rounding",))
+    assert profile.p == pytest.approx(1.648, abs=0.02)
+    assert "rounded to 0.254 and then to 0.1 (uncorrected p = 1.541116)" in profile.summary()
+
+
+@needs_shared
+def test_a_few_claims_carry_the_doubt_about_the_french_policies():
+    case = CASES["fremtpl2"]
+    model = tw.GLM.from_formula(case["formula"], read(case["data"]), weights=case["weights"])
+    profile = model.profile()
+    low, high = profile.interval()
+    assert profile.corrections == ("misfit",)
+    assert (high - low) / 3.92 == pytest.approx(profile.robust_se, rel=0.01)
+    assert re.search(r"unsafe\. (One row carries|\d rows carry) \d\d%", profile.summary())

@@ -1,12 +1,15 @@
 """Counts and rounded amounts."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
 from support import assert_close
 
 import cytweedie as tw
-from cytweedie.profile.lattice import common_step
+from cytweedie.distribution.recording import Recording
+from cytweedie.profile.recognition import common_step
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 GROUP = np.arange(5000) % 5
@@ -23,17 +26,30 @@ def test_rounded_draws_recover_p(step):
     assert "rounded" in profile.fit.summary()
 
 
+def longest(mean, phi, p):
+    """A count past which the tail is negligible."""
+    return 60 + 6 * mean + 40 * phi * max(p - 1, 1) * (1 + mean) ** (p - 1)
+
+
+def latent_mean(mean, phi, p):
+    """By brute force: the recorded mean is the sum of the tails at the half steps."""
+    halves = np.arange(0.5, longest(mean, phi, p))
+    gap = lambda mu: tw.sf(halves, mu, phi, p).sum() / mean - 1  # noqa: E731
+    return optimize.brentq(gap, mean / 2, mean + 0.5, xtol=1e-15, rtol=1e-14)
+
+
 def test_the_likelihood_is_that_of_each_recorded_value():
     model = tw.GLM(X, ROUNDED)
     (x, y), counts = np.unique([X, ROUNDED], axis=1, return_counts=True)
 
     def best(p):
-        mu = model.fit(p).predict(x)
+        means, group = np.unique(model.fit(p).predict(x), return_inverse=True)
 
         def loss(phi):
+            mu = np.array([latent_mean(mean, phi, p) for mean in means])[group]
             return -counts @ np.log(tw.sf(y - 0.5, mu, phi, p) - tw.sf(y + 0.5, mu, phi, p))
 
-        return -optimize.minimize_scalar(loss, (0.9, 1.1)).fun
+        return -optimize.minimize_scalar(loss, (0.9, 1.1), tol=1e-6).fun
 
     profile = model.profile(resolution=1)
     before, at, after = (best(profile.p + step) for step in (-1e-3, 0, 1e-3))
@@ -111,19 +127,35 @@ def test_the_recording_step(values, step):
     assert common_step(np.array(values, float)) == pytest.approx(step, rel=1e-6)
 
 
-@pytest.mark.parametrize(("phi", "p"), [(1, 1.5), (0.02, 1.2), (3, 1.05)])
-def test_pooled_rows_give_the_row_by_row_likelihood(phi, p):
+@pytest.mark.parametrize("p", [1.001, 1.02, 1.2, 1.5, 1.9, 2, 3])
+def test_a_recorded_value_against_brute_force(p, instruction_set):
+    recording = Recording(0.5)
+    for mean, phi in itertools.product([1e-4, 0.06, 0.5, 1.3, 40], [0.01, 0.3, 4]):
+        if p > 2 and phi * mean > 1:  # the tail is too long for brute force
+            continue
+        mu, y = latent_mean(mean, phi, p), np.arange(longest(mean, phi, p))
+        upper = tw.sf(y + 0.5, mu, phi, p)
+        in_halves = (mean / 2, phi * 0.5 ** (2 - p), p, 0.5)
+        assert_close(2 * recording.latent_mean(*in_halves), mu, 1e-8, floor=0)
+        assert_close(4 * recording.variance(*in_halves), (2 * y + 1) @ upper - mean**2, 1e-7)
+        y = np.unique(np.rint([0, 1, 2, mean, 1.2 * mean]))
+        expected = [tw.loglik(count, mu, phi, p, resolution=1) for count in y]
+        assert_close(recording.log_probability(y / 2, *in_halves), expected, 1e-7)
+
+
+@pytest.mark.parametrize(("phi", "p"), [(1, 1.5), (0.02, 1.2), (3, 1.05), (0.5, 1.95)])
+def test_tabled_rows_give_the_row_by_row_likelihood(phi, p, set_threads):
     rng = np.random.default_rng(1)
-    mu, weights = np.exp(rng.normal(1, 1, 6000)), rng.choice([1.0, 2.0], 6000)
-    y = tw.rvs(mu, phi / weights, p, rng=rng).round()
-    profile = tw.profile_power(y, mu, weights=weights, resolution=1, inference=False)
-    curve = profile.curve
-    expected = [
-        tw.loglik(y, mu, phi, p, weights=weights, resolution=1)
-        for phi, p in zip(curve.phi, curve.p, strict=True)
-    ]
-    assert_close(curve.loglik, expected, 1e-7)  # the scan's fits are loose
-    assert_close(profile.loglik, max(expected), 1e-11)
+    mu, phi = np.exp(rng.normal(1, 1, 6000)), phi / rng.uniform(0.5, 2, 6000)
+    y = tw.rvs(mu, phi, p, rng=rng).round()
+    together = Recording(1).log_probability(y, mu, phi, p, 1.0)
+    parts = zip(*np.reshape([y, mu, phi], (3, 60, 100)), strict=True)
+    apart = np.concatenate([Recording(1).log_probability(*part, p, 1.0) for part in parts])
+    # The table's latent mean is good to 1e-7, which a narrow distribution's score magnifies.
+    assert_close(together, apart, 1e-7 * (1 + 3 / np.sqrt(phi)))
+    assert_close(together.sum(), apart.sum(), 1e-9)
+    set_threads(1)
+    np.testing.assert_array_equal(Recording(1).log_probability(y, mu, phi, p, 1.0), together)
 
 
 def test_a_rounded_fit_describes_the_recorded_values():

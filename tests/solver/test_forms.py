@@ -123,7 +123,7 @@ def test_thousands_of_levels():
     y = tw.rvs(np.exp(rng.normal(0, 0.5, 3000))[codes], 2, 1.5, rng=rng) * (codes % 500 != 0)
     X = pd.DataFrame({"postcode": pd.Categorical(codes)})
     with pytest.warns(tw.TweedieWarning, match=r"postcode\[0\], postcode\[500\]"):
-        profile = tw.GLM(X, y).profile()
+        profile = tw.GLM(X, y).profile(adjust=False)
     means = (np.bincount(codes, y) / 20)[codes]  # a saturated model fits each level's mean
     assert_close(profile.fit.predict(X), means, 1e-8)
     assert profile.p == pytest.approx(tw.profile_power(y, means).p, abs=1e-7)

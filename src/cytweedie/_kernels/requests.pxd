@@ -44,6 +44,7 @@ cpdef enum Sum:
     POSITIVE_ROWS
     # Sums over the positive responses.
     NORMALISER
+    SERIES_NORMALISER  # the same, with no table of polynomials
     SADDLEPOINT_NORMALISER
     HISTOGRAM
 

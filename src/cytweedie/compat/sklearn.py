@@ -16,7 +16,7 @@ import cytweedie as tw
 from cytweedie.compat._dispersion import mean_loglik
 from cytweedie.distribution.types import Floats
 from cytweedie.errors import require, warn
-from cytweedie.solver.restarts import solve
+from cytweedie.solver.solve import converged, fit_powers
 
 require("sklearn", "sklearn")
 
@@ -198,7 +198,7 @@ def _finite_coefficients(model: tw.GLM, X: Any, y: Floats, p: float, alpha: floa
         sizes = sizes.toarray() if hasattr(sizes, "toarray") else sizes
         information = y.mean() ** (2 - p) * float(sizes[sizes > 0].min()) ** 2
         problem = model._model.problem(p, VANISHING_RIDGE * information)
-    coef = problem.coefficients.for_user(solve(problem, p, None).beta)
+    coef = problem.coefficients.for_user(converged(*fit_powers(problem, [p], [], None)).beta)
     return np.where(np.isnan(coef), 0.0, coef)  # an aliased column adds nothing to the others
 
 

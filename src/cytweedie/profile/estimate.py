@@ -1,39 +1,55 @@
-"""From a model's rows to a finished profile: which likelihood to use, and what to report."""
+"""From a model's rows to a fit or a profile, with each correction that the data call for."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from cytweedie._kernels.broadcast import METHODS
-from cytweedie.errors import ConvergenceError, check_choice
-from cytweedie.profile import likelihoods
-from cytweedie.profile.lattice import locked_onto
-from cytweedie.profile.likelihoods import DensityLikelihood, ObservationModel
+from cytweedie.data.chunk import Rows
+from cytweedie.distribution.recording import Recording
+from cytweedie.distribution.types import Method
+from cytweedie.errors import ConvergenceError, check_choice, warn
+from cytweedie.profile.likelihood import ModelLikelihood, Sandwich, saddlepoint_sums
+from cytweedie.profile.recognition import recognise
 from cytweedie.profile.result import DROP_95, Curve, Profile, Saddlepoint
-from cytweedie.profile.rounded import RoundedLikelihood
-from cytweedie.profile.search import Likelihood, Region, Search
+from cytweedie.profile.search import Region, Search
+from cytweedie.profile.segment import JUMP
+from cytweedie.progress import Setting
+from cytweedie.results.build import build_fit
+from cytweedie.results.fit import Fit
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.restarts import rival_maxima
-from cytweedie.solver.solve import ProfilePoint
+from cytweedie.solver.restarts import SEVERAL_MAXIMA, rival_maxima
+from cytweedie.solver.solve import TIGHT, ProfilePoint, converged, fit_powers
 
-EXPECTED_PASSES = 16
+EXPECTED_PASSES = 16  # a usual profile's, for the progress bar
+
+# The adjustment is applied once it would move p, or log phi, by this many standard errors. A bias
+# of 0.3 costs a 95% interval one point of coverage. phi has no interval, and is allowed more.
+MATERIAL_FOR_P = 0.3
+MATERIAL_FOR_PHI = 0.5
+# With fewer positive rows than this for each coefficient, the adjustment overshoots in simulations.
+FEW_POSITIVE_ROWS = 2.0
+# The most kurtosis that a positive row's score for p has in simulations from the model.
+SCORE_KURTOSIS = 30.0
 
 
 @dataclass(frozen=True)
 class Options:
-    method: str
-    bounds: Sequence[float] | None
-    grid: Sequence[float] | None
-    resolution: float | str
+    method: Method = "exact"
+    bounds: Sequence[float] | None = None
+    grid: Sequence[float] | None = None
+    resolution: float | str = "auto"
+    adjust: Setting = "auto"
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
+        check_choice("adjust", self.adjust, (True, False, "auto"))
         if self.resolution == "auto":
             return
         if not (isinstance(self.resolution, Real) and 0 <= float(self.resolution) < math.inf):
@@ -41,80 +57,196 @@ class Options:
         if self.resolution and self.method == "saddlepoint":
             raise ValueError("the likelihood of rounded values has no saddlepoint form")
 
-    def region(self, problem: Problem) -> Region:
-        return Region.of(self.bounds, self.grid, problem.summary.positive < problem.summary.count)
+    def recording(self, rows: Rows, p: float = 1.5) -> Recording:
+        if self.resolution == "auto":
+            return recognise(rows) if p > 1 and self.method != "saddlepoint" else Recording()
+        if self.resolution and p <= 1:
+            raise ValueError(f"the likelihood of rounded values needs p above 1, not {p!r}")
+        return Recording(float(self.resolution))
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A finished search, and how its rows counted."""
+    """A finished search, and the likelihood that it searched."""
 
-    problem: Problem
+    likelihood: ModelLikelihood
     search: Search
-    measure: ObservationModel
-    artefact: float = 0.0  # the recording step that the maximum is locked onto
-    several_maxima: bool = False  # of the coefficients
+    unadjusted_p: float
+    several_maxima: bool  # of the coefficients
 
 
-def likelihood_of(problem: Problem, measure: ObservationModel) -> Likelihood:
-    if measure.step:
-        return RoundedLikelihood(problem, measure)
-    return DensityLikelihood(problem, measure.method)
+def _moves_phi(problem: Problem, point: ProfilePoint) -> bool:
+    """The adjustment adds k / 2 to the score for log phi.
+
+    A positive row has about a unit of information on log phi. Near p = 1 it can seem to have far
+    more, but overfitted means are one way to get there, so that is not believed.
+    """
+    information = min(point.gamma_information, problem.summary.positive)
+    if point.gamma_information < 1:  # the data hardly show phi, so nothing can be material
+        return False
+    return len(problem.active.raw) / 2 > MATERIAL_FOR_PHI * math.sqrt(information)
 
 
-def run_search(likelihood: Likelihood, region: Region) -> Search:
-    search = Search(likelihood, region)
-    search.scan()
-    search.refine(DROP_95)
-    return search
+def _moves_p(problem: Problem, search: Search) -> bool:
+    """The adjustment's rise across the 95% interval, which is 3.92 standard errors wide."""
+    ends = search.above(search.best.loglik - DROP_95)
+    low, high = (
+        min(search.converged, key=lambda x: abs(x.p - p)) for p in (ends[0][0], ends[-1][1])
+    )
+    k = len(problem.active.raw)
+    rise = k * (high.log_phi - low.log_phi) - (high.log_determinant - low.log_determinant)
+    return abs(rise) / 2 > MATERIAL_FOR_P * 3.92
+
+
+def _can_adjust(problem: Problem) -> bool:
+    """Without more positive rows than coefficients, the adjusted likelihood may have no maximum."""
+    return problem.penalty is None and 0 < len(problem.active.raw) < problem.summary.positive
+
+
+def _check_adjustable(problem: Problem, options: Options, p: float = 1.5) -> None:
+    if options.adjust is True and len(problem.active.raw) and not (_can_adjust(problem) and p > 1):
+        raise ValueError(
+            "adjust=True needs p above 1, no ridge, and more positive rows than coefficients"
+        )
+
+
+def _doubts_about_adjustment(problem: Problem, wanted: bool) -> list[str]:
+    k, positive = len(problem.active.raw), problem.summary.positive
+    if not (wanted and problem.penalty is None and positive < FEW_POSITIVE_ROWS * k):
+        return []
+    return [
+        f"There are too few positive rows ({positive:,.0f}) for {k:,} coefficients, so phi and p "
+        "are biased with or without the adjustment for them. Merge levels or drop terms."
+    ]
+
+
+def maximise_at(
+    problem: Problem, p: float, options: Options
+) -> tuple[ModelLikelihood, ProfilePoint, float]:
+    """The likelihood that the data call for, its maximum at p, and the unadjusted one's height."""
+    _check_adjustable(problem, options, p)
+    likelihood = ModelLikelihood(problem, options.method, options.recording(problem.rows, p))
+    if p <= 1:  # phi has a closed form
+        return likelihood, converged(*fit_powers(problem, [p], [], None)), math.nan
+    plain = converged(*likelihood.maximise([p], [], TIGHT))
+    if p > 2 and (rivals := rival_maxima(likelihood.maximise_from, problem, [plain])):
+        warn([SEVERAL_MAXIMA])
+        plain = max([plain, *rivals], key=lambda point: point.loglik)
+    wanted = options.adjust is True or (options.adjust == "auto" and _moves_phi(problem, plain))
+    warn(_doubts_about_adjustment(problem, wanted))
+    if not (wanted and _can_adjust(problem)):
+        return likelihood, plain, plain.loglik
+    likelihood = replace(likelihood, adjusted=True)
+    return likelihood, converged(*likelihood.maximise([p], [plain], TIGHT)), plain.loglik
+
+
+def _corrections(likelihood: ModelLikelihood, misfit: bool = False) -> tuple[str, ...]:
+    applied = {"rounding": likelihood.recording.step, "adjustment": likelihood.adjusted}
+    return tuple(name for name, is_applied in (applied | {"misfit": misfit}).items() if is_applied)
+
+
+def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float) -> Fit:
+    likelihood, point, loglik = maximise_at(problem, p, options)
+    return build_fit(
+        problem,
+        replace(point, loglik=loglik),
+        options.method,
+        cov,
+        ridge,
+        resolution=likelihood.recording.step,
+        rounded_totals=likelihood.recording.of_totals,
+        corrections=_corrections(likelihood),
+    )
 
 
 def estimate(problem: Problem, options: Options) -> Estimate:
-    region = options.region(problem)
-    step = 0.0 if options.resolution == "auto" else float(options.resolution)
-    measure = ObservationModel(options.method, step)
-    search = run_search(likelihood_of(problem, measure), region)
-    if step:
-        return Estimate(problem, search, measure)
-    if rivals := rival_maxima(problem, search.converged, options.method):
-        likelihood = DensityLikelihood(problem, options.method, [search.best, *rivals])
-        first, search = search.best.loglik, run_search(likelihood, region)
-        highest = max(rival.loglik for rival in rivals)
-        matter = highest > first - 2 * DROP_95 or search.best.loglik > first + 1e-3
-        return Estimate(problem, search, measure, several_maxima=matter)
-    rounding = None if options.method == "saddlepoint" else locked_onto(problem, search.best)
-    if rounding is None:
-        return Estimate(problem, search, measure)
-    if options.resolution != "auto":
-        return Estimate(problem, search, measure, rounding.step)
-    return Estimate(problem, run_search(likelihood_of(problem, rounding), region), rounding)
+    """Search the plain profile, and then the adjusted one if that would differ materially."""
+    _check_adjustable(problem, options)
+    likelihood = ModelLikelihood(problem, options.method, options.recording(problem.rows))
+    has_zeros = problem.summary.positive < problem.summary.count
+    region = Region.of(options.bounds, options.grid, has_zeros, bool(likelihood.recording.step))
+    search, several_maxima = Search(likelihood, region).run(DROP_95), False
+    if search.converged[-1].p > 2:
+        rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
+        if rivals:
+            first, likelihood = search.best, replace(likelihood, rivals=[search.best, *rivals])
+            search = Search(likelihood, region).run(DROP_95)
+            is_near = max(rival.loglik for rival in rivals) > first.loglik - 2 * DROP_95
+            several_maxima = is_near or search.best.loglik > first.loglik + JUMP
+    plain = search.maximum()
+    if _wants_adjustment(problem, search, options) and _can_adjust(problem):
+        likelihood = replace(likelihood, adjusted=True)
+        search = Search(likelihood, region, starts=search.converged).run(DROP_95)
+    return Estimate(likelihood, search, plain.p, several_maxima)
 
 
-def curve_of(problem: Problem, points: Sequence[ProfilePoint]) -> Curve:
+def _wants_adjustment(problem: Problem, search: Search, options: Options) -> bool:
+    if options.adjust != "auto":
+        return options.adjust
+    return _moves_p(problem, search) or _moves_phi(problem, search.maximum())
+
+
+def _is_misfit(sandwich: Sandwich, n_positive: float) -> bool:
+    """Whether the sandwich variance exceeds the model's by two errors of their ratio.
+
+    The ratio's own error is no guide when one wild row makes both, so it is capped at what data
+    from the model would give.
+    """
+    return sandwich.squares - 1 > 2 * math.sqrt(
+        min(sandwich.fourth_powers, SCORE_KURTOSIS / n_positive)
+    )
+
+
+def _textbook_p(problem: Problem, options: Options) -> float:
+    try:
+        return estimate(problem, replace(options, resolution=0, adjust=False)).search.maximum().p
+    except ConvergenceError:
+        return math.nan
+
+
+def _artefact(problem: Problem, point: ProfilePoint) -> float:
+    """The step, if the density's maximum has locked onto that of rounded responses; else 0.
+
+    Below p = 1.25 the density is a row of spikes, which line up with the steps. Up to 1.5 a single
+    gamma jump still has a peak, which sits on the first step if that holds many rows: in
+    simulations, once it is 8% of the typical value.
+    """
+    summary = problem.summary
+    if point.p >= 1.5:
+        return 0.0
+    recording = recognise(problem.rows)
+    step = recording.steps(math.exp(summary.log_weight.total / summary.positive))
+    is_coarse = step > 0.08 * math.exp(summary.log_y.total / summary.positive)
+    return recording.step if is_coarse or point.p < 1.25 else 0.0
+
+
+def _curve(problem: Problem, points: Sequence[ProfilePoint], shift: float) -> Curve:
     converged = np.array([not point.failure for point in points])
     coef = problem.coefficients.for_user(np.array([point.beta for point in points]).T).T
     coef[~converged] = np.nan
     p, loglik, log_phi = np.array([(point.p, point.loglik, point.log_phi) for point in points]).T
-    return Curve(p, loglik, np.exp(log_phi), coef, converged)
+    return Curve(p, loglik + shift, np.exp(log_phi), coef, converged)
 
 
-def _against_exact(problem: Problem, point: ProfilePoint, options: Options) -> Saddlepoint:
-    sums = problem.rows.reduce(
-        likelihoods.saddlepoint_sums,
-        problem.linear,
-        *likelihoods.step_along_tangent(problem, point, 0.0),
-    )
-    exact = estimate(problem, Options("exact", options.bounds, options.grid, options.resolution))
-    best = exact.search.maximum()
-    drop = best.loglik - exact.search.add([point.p])[0].loglik
-    return Saddlepoint(
-        float(sums[0]), float(sums[1]) / problem.summary.count, best.p, drop > DROP_95
-    )
+def _against_exact(found: Estimate, point: ProfilePoint, options: Options) -> Saddlepoint:
+    problem, at = found.likelihood.problem, found.likelihood.step_along_tangent(point, 0.0)
+    error, skewness = problem.rows.reduce(saddlepoint_sums, problem.linear, at).tolist()
+    exact = estimate(problem, replace(options, method="exact")).search
+    rejected = exact.best.loglik - exact.loglik(point.p) > DROP_95
+    return Saddlepoint(error, skewness / problem.summary.count, exact.maximum().p, rejected)
 
 
-def report(found: Estimate, options: Options, **overrides: Any) -> Profile:
-    problem, search = found.problem, found.search
-    point = search.maximum()
+def build_profile(
+    found: Estimate,
+    options: Options,
+    *,
+    cov: str | None = None,
+    inference: bool = True,
+    refits: tuple[Sequence[ProfilePoint], ProfilePoint] | None = None,
+) -> Profile:
+    """With a `cov`, the profile has a fit. `refits` are another model's, and the last of those."""
+    likelihood, search = found.likelihood, found.search
+    problem, point = likelihood.problem, search.maximum()
     at_boundary = search.is_edge(point)
     if at_boundary and search.region.low < point.p < search.region.high:
         failure = min((x for x in search.points if x.failure), key=lambda x: abs(x.p - point.p))
@@ -122,29 +254,65 @@ def report(found: Estimate, options: Options, **overrides: Any) -> Profile:
             f"the profile still rises at p = {point.p:.4f}, and the fit just beyond did not "
             f"converge: {failure.failure}"
         )
-    se = robust_se = math.nan
-    if not at_boundary and point.curvature < 0 and overrides.get("inference", True):
-        se = (-point.curvature) ** -0.5
-        robust_se = likelihoods.robust_se(problem, found.measure, point)
+
+    se, sandwich = math.nan, Sandwich(math.nan, math.nan, np.empty(0))
+    if inference and not at_boundary and point.curvature < 0:
+        se, sandwich = (-point.curvature) ** -0.5, likelihood.sandwich(point)
+    misfit = _is_misfit(sandwich, problem.summary.positive)
+    if misfit:
+        search.extend(DROP_95 * sandwich.squares)
+    corrections = _corrections(likelihood, misfit)
+
+    points, final = refits or (search.points, point)
+    loglik, fit, doubts = final.loglik, None, []
+    if likelihood.adjusted:
+        loglik = converged(
+            *replace(likelihood, adjusted=False).maximise([point.p], [point], TIGHT)
+        ).loglik
+    if cov is not None:
+        fit = build_fit(
+            problem,
+            replace(point, loglik=loglik),
+            options.method,
+            cov,
+            p_estimated=True,
+            resolution=likelihood.recording.step,
+            rounded_totals=likelihood.recording.of_totals,
+            corrections=corrections,
+        )
+        wanted = likelihood.adjusted or (not _can_adjust(problem) and bool(options.adjust))
+        doubts = [*fit._coefficients.notes(), *_doubts_about_adjustment(problem, wanted)]
     is_saddlepoint = options.method == "saddlepoint"
-    fields: dict[str, Any] = {
-        "p": point.p,
-        "phi": math.exp(point.log_phi),
-        "se": se,
-        "robust_se": robust_se,
-        "loglik": point.loglik,
-        "curve": curve_of(problem, search.points),
-        "method": options.method,
-        "bounds": (search.region.low, search.region.high),
-        "at_boundary": at_boundary,
-        "resolution": found.measure.step,
-        "rounded_totals": found.measure.of_totals,
-        "artefact": found.artefact,
-        "several_maxima": found.several_maxima,
-        "saddlepoint": _against_exact(problem, point, options) if is_saddlepoint else None,
-        "n_rows": problem.summary.count,
-        "n_left_out": problem.summary.left_out,
-        "passes": problem.rows.passes,
-        "_search": search,
-    }
-    return Profile(**fields | overrides)
+    artefact = _artefact(problem, point) if options.resolution == 0 and not is_saddlepoint else 0.0
+    if artefact:
+        doubts.append(
+            "The maximum is an artefact of counts or rounding: the density's spikes have locked "
+            f"onto the recording step {artefact:g}. Use resolution='auto'."
+        )
+    return Profile(
+        p=point.p,
+        phi=math.exp(final.log_phi),
+        se=se,
+        robust_se=se * math.sqrt(sandwich.squares),
+        loglik=loglik,
+        curve=_curve(problem, points, loglik - final.loglik),
+        method=options.method,
+        bounds=(search.region.low, search.region.high),
+        at_boundary=at_boundary,
+        corrections=corrections,
+        recording=likelihood.recording,
+        artefact=artefact,
+        several_maxima=found.several_maxima,
+        saddlepoint=_against_exact(found, point, options) if is_saddlepoint else None,
+        n_rows=problem.summary.count,
+        n_left_out=problem.summary.left_out,
+        passes=problem.rows.passes,
+        fit=fit,
+        inference=inference,
+        _search=search,
+        _uncorrected=functools.partial(_textbook_p, problem, options)
+        if likelihood.recording.step
+        else (found.unadjusted_p if likelihood.adjusted else point.p),
+        _doubts=(*doubts, *[SEVERAL_MAXIMA] * found.several_maxima),
+        _largest_shares=sandwich.largest / sandwich.squares,
+    )

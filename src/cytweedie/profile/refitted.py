@@ -14,24 +14,27 @@ from dataclasses import replace
 import numpy as np
 
 from cytweedie.errors import ConvergenceError
-from cytweedie.profile.estimate import Estimate, Options, estimate, likelihood_of, run_search
-from cytweedie.profile.search import Likelihood, Region
+from cytweedie.profile.estimate import Estimate, Options, estimate
+from cytweedie.profile.result import DROP_95
+from cytweedie.profile.search import Likelihood, Region, Search
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import TIGHT, ProfilePoint
 
-SPACING = 0.05  # of the refits, at the least
-MAX_CENTRES = 6
+# Refits are this far apart at the least, so that their noise does not swamp their differences.
+SPACING = 0.05
+MAX_CENTRES = 6  # smooth means settle at the first or second
 
 
-class Adjusted:
+class WithGains:
     """A fixed-means likelihood plus a parabola, which levels off beyond the refits."""
 
     def __init__(self, fixed: Likelihood, powers: Sequence[float], gains: Sequence[float]) -> None:
         self.fixed = fixed
+        self.precision = fixed.precision
         self.low, self.high = min(powers), max(powers)
         self.parabola = np.polynomial.Polynomial.fit(powers, gains, 2)
 
-    def _adjust(self, point: ProfilePoint) -> ProfilePoint:
+    def _with_gain(self, point: ProfilePoint) -> ProfilePoint:
         edge, width = min(max(point.p, self.low), self.high), (self.high - self.low) / 2
         beyond = math.tanh((point.p - edge) / width)
         speed = 1 - beyond**2
@@ -48,7 +51,7 @@ class Adjusted:
     def evaluate(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[ProfilePoint]:
-        return [self._adjust(point) for point in self.fixed.evaluate(powers, known, tolerance)]
+        return [self._with_gain(point) for point in self.fixed.evaluate(powers, known, tolerance)]
 
 
 def profile_refitted(
@@ -61,7 +64,7 @@ def profile_refitted(
         first = min(widest.grid, key=lambda p: abs(p - 1.5))
     problem = refit(first)
     found = estimate(problem, options)
-    region, measure = found.search.region, found.measure
+    region, held = found.search.region, found.likelihood
     refits: dict[float, ProfilePoint] = {}
 
     def evaluate(p: float, likelihood: Likelihood) -> ProfilePoint:
@@ -72,10 +75,10 @@ def profile_refitted(
 
     def at_refit(p: float) -> ProfilePoint:
         if p not in refits:
-            refits[p] = evaluate(p, likelihood_of(refit(p), measure))
+            refits[p] = evaluate(p, replace(held, problem=refit(p)))
         return refits[p]
 
-    refits[first] = evaluate(first, found.search.likelihood)
+    refits[first] = evaluate(first, held)
     best = found.search.maximum()
     if options.grid is not None:
         leader = max(map(at_refit, region.grid), key=lambda point: point.loglik)
@@ -83,16 +86,16 @@ def profile_refitted(
     centre = best.p
     for _ in range(MAX_CENTRES):
         se = (-best.curvature) ** -0.5 if best.curvature < 0 else 0.0
+        # The parabola should span the 99% interval.
         step = min(max(2.5 * se, SPACING), (region.high - region.low) / 4)
-        problem = refit(centre)
-        fixed = likelihood_of(problem, measure)
+        fixed = replace(held, problem=refit(centre))
         refits[centre] = evaluate(centre, fixed)
         sides = [centre + k * step for k in (-1, 1, -2, 2)]
         sides = [p for p in sides if region.low <= p <= region.high][:2]
         gains = [at_refit(p).loglik - evaluate(p, fixed).loglik for p in sides]
-        search = run_search(Adjusted(fixed, [centre, *sides], [0.0, *gains]), region)
-        found, best = replace(found, problem=problem, search=search), search.maximum()
-        if abs(best.p - centre) <= 0.6 * step:
+        search = Search(WithGains(fixed, [centre, *sides], [0.0, *gains]), region).run(DROP_95)
+        found, best = replace(found, likelihood=fixed, search=search), search.maximum()
+        if abs(best.p - centre) <= 0.6 * step:  # no other refit is much nearer
             final = at_refit(best.p)
             return found, [refits[p] for p in sorted(refits)], final
         centre = best.p

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,13 +15,16 @@ from scipy import special
 
 from cytweedie.data.chunk import Floats
 from cytweedie.display import Summary
-from cytweedie.errors import ConvergenceError
-from cytweedie.profile import wording
-from cytweedie.profile.search import ANCHORS, ANCHORS_WITHOUT_ZEROS, Search
+from cytweedie.distribution.recording import Recording
+from cytweedie.errors import check_choice
+from cytweedie.profile import plot
+from cytweedie.profile.search import ANCHORS, ANCHORS_WITHOUT_ZEROS, RIVAL, Search
+from cytweedie.profile.segment import NARROW
+from cytweedie.progress import Setting
+from cytweedie.results import tables
 from cytweedie.results.fit import Fit, normal_score
 
 DROP_95 = normal_score(0.95) ** 2 / 2
-RIVAL_DROP = normal_score(0.999) ** 2 / 2  # a lower peak within this is worth a warning
 FLAT_SHARE = 0.6  # of the default range of p; a 95% interval this wide says little
 
 
@@ -77,12 +81,17 @@ class Saddlepoint:
 class Profile:
     """The profile likelihood of p and its maximum.
 
-    It keeps the model's rows, so that any interval or test is solved on real fits.
+    It keeps the model's rows, so that any interval or test is solved on real fits. Use
+    `without_rows` for a copy that can be sent elsewhere.
 
     Attributes
     ----------
     p, phi, loglik : float
-        At the maximum.
+        At the maximum. `loglik` is never adjusted: an adjusted curve is shifted to meet it.
+    corrections : tuple of str
+        Which of "rounding", "adjustment" (for many coefficients) and "misfit" were applied.
+    uncorrected_p : float
+        The textbook estimate, as other software gives it.
     se, robust_se : float
         From the profile's curvature, and its sandwich form. NaN for a maximum on a bound.
     fit : Fit or None
@@ -114,8 +123,8 @@ class Profile:
     method: str
     bounds: tuple[float, float]
     at_boundary: bool
-    resolution: float
-    rounded_totals: bool  # whether `resolution` is the step of y times its weight
+    corrections: tuple[str, ...]
+    recording: Recording
     artefact: float
     several_maxima: bool
     saddlepoint: Saddlepoint | None
@@ -123,50 +132,83 @@ class Profile:
     n_left_out: int
     passes: int
     _search: Search
+    _uncorrected: Callable[[], float] | float  # a second search, which is run only if asked for
+    _doubts: tuple[str, ...]  # about the model, as opposed to the shape of its profile
+    _largest_shares: Floats  # of the sandwich variance, by row
     fit: Fit | None = None
     means_fixed: bool = False
     inference: bool = True  # False where the curve is not a likelihood, so has no interval
 
-    def _require_inference(self) -> None:
+    @property
+    def resolution(self) -> float:
+        return self.recording.step
+
+    @property
+    def rounded_totals(self) -> bool:
+        """Whether `resolution` is the step of y times its weight."""
+        return self.recording.of_totals
+
+    @cached_property
+    def uncorrected_p(self) -> float:
+        return self._uncorrected() if callable(self._uncorrected) else self._uncorrected
+
+    def without_rows(self) -> Profile:
+        """A copy that holds no rows. Its intervals and tests interpolate between many fits."""
+        search = copy.copy(self._search)
+        search.detach()
+        return replace(self, _search=search, _uncorrected=self.uncorrected_p)
+
+    def _inflation(self, robust: Setting) -> float:
+        """What the likelihood ratio is divided by: the sandwich variance over the model's."""
+        check_choice("robust", robust, (True, False, "auto"))
         if not self.inference:
             raise ValueError(
                 "this profile has no likelihood-ratio interval or test: "
                 "its means were not fitted by maximum likelihood to these rows"
             )
+        if not ("misfit" in self.corrections if robust == "auto" else robust):
+            return 1.0
+        if math.isnan(self.robust_se):
+            raise ValueError("there is no sandwich error at a maximum that is level or on a bound")
+        return (self.robust_se / self.se) ** 2
 
-    def interval(self, level: float = 0.95) -> Interval:
-        """The likelihood-ratio interval, with its ends solved on the evaluated profile."""
-        self._require_inference()
-        return self._interval_95 if level == 0.95 else self._solve_interval(level)
+    def interval(self, level: float = 0.95, *, robust: Setting = "auto") -> Interval:
+        """The likelihood-ratio interval, with its ends solved on the evaluated profile.
+
+        A `robust` one has its cut-off multiplied by (robust_se / se)^2. By default it is used if
+        "misfit" is among the `corrections`.
+        """
+        drop = self._inflation(robust) * normal_score(level) ** 2 / 2
+        if drop == DROP_95 and "misfit" not in self.corrections:  # the search has solved it
+            return self._interval_95
+        self._search.refine(drop)
+        return self._interval_at(drop, level)
 
     @cached_property
     def _interval_95(self) -> Interval:
-        return self._solve_interval(0.95, is_refined=True)
+        """The default one, as the fits so far draw it, which is close enough to raise doubts."""
+        return self._interval_at(DROP_95 * (self._inflation("auto") if self.inference else 1), 0.95)
 
-    def _solve_interval(self, level: float, is_refined: bool = False) -> Interval:
-        search, drop = self._search, normal_score(level) ** 2 / 2
-        if not is_refined:
-            search.extend(drop)
-            search.refine(drop)
+    def _interval_at(self, drop: float, level: float) -> Interval:
+        search = self._search
         cut = search.best.loglik - drop
         pieces = search.above(cut)
         low, high = min(pieces, key=lambda piece: max(piece[0] - self.p, self.p - piece[1]))
-        edges = {point.p for point in search.converged if point.loglik > cut + 1e-6 * drop}
+        # An end that is a fitted power, well above the cut, is where the fits stop.
+        edges = {point.p for point in search.converged if point.loglik > cut + 1e-3 * drop}
         others = tuple(piece for piece in pieces if piece != (low, high))
         return Interval(low, high, level, low in edges, high in edges, others)
 
-    def test(self, p: float) -> PowerTest:
-        """The likelihood-ratio test that the power is `p`."""
-        self._require_inference()
-        search = self._search
+    def test(self, p: float, *, robust: Setting = "auto") -> PowerTest:
+        """The likelihood-ratio test that the power is `p`; `robust` is as in `interval`."""
+        inflation, search = self._inflation(robust), self._search
         if not 1 < p <= 1000:
             raise ValueError(f"the power to test must be above 1 and at most 1000, not {p!r}")
         if p >= 2 and search.region.has_zeros:
+            if self.resolution:
+                raise ValueError("with zeros among the responses, the means need p below 2")
             return PowerTest(math.inf, 0.0)  # zeros are impossible there
-        (point,) = search.likelihood.evaluate([float(p)], search.converged, 1e-8)
-        if point.failure:
-            raise ConvergenceError(f"the fit at p = {p!r} did not converge: {point.failure}")
-        statistic = max(2 * (search.best.loglik - point.loglik), 0.0)
+        statistic = max(2 * (search.best.loglik - search.loglik(float(p))), 0.0) / inflation
         return PowerTest(statistic, float(special.chdtrc(1, statistic)))
 
     @property
@@ -184,10 +226,9 @@ class Profile:
     @cached_property
     def peaks(self) -> tuple[float, ...]:
         """The maximum, and any other peak that is nearly as high."""
-        floor = self._search.best.loglik - RIVAL_DROP
-        rivals = [
-            x.p for x in self._search.summits() if x.loglik > floor and abs(x.p - self.p) > 1e-4
-        ]
+        search = self._search
+        high = [x.p for x in search.peaks() if x.loglik > search.best.loglik - RIVAL]
+        rivals = [] if search.is_level() else [p for p in high if abs(p - self.p) > NARROW]
         return (self.p, *rivals)
 
     @property
@@ -197,22 +238,126 @@ class Profile:
     @property
     def warnings(self) -> tuple[str, ...]:
         """Each reason not to take this result on trust."""
-        return tuple(wording.warnings(self))
+        return (*self._doubts, *self._doubts_about_shape())
+
+    def _doubts_about_shape(self) -> Iterator[str]:
+        interval = self._interval_95
+        if self.at_boundary:
+            side = "lower" if self.p == self.bounds[0] else "upper"
+            yield (
+                f"The maximum is on the {side} bound, p = {self.p:g}, so the best power may lie "
+                "beyond it, and there is no standard error."
+            )
+        elif self.cut_off:
+            ends = [interval.low] * interval.low_cut_off + [interval.high] * interval.high_cut_off
+            for end in ends:
+                cause = "the bound" if end in self.bounds else "fits that failed beyond"
+                yield f"The 95% interval is cut off by {cause} p = {end:.4g}."
+        if self.flat:
+            yield "The profile is flat: these data say little about p."
+        if self.many_peaked:
+            peaks = ", ".join(f"{p:.4f}" for p in sorted(self.peaks))
+            pieces = " and ".join(f"{low:.4f} to {high:.4f}" for low, high in interval.other_pieces)
+            also = f" The 95% likelihood-ratio set also has {pieces}." if pieces else ""
+            yield f"The profile has several peaks, at p = {peaks}.{also if self.inference else ''}"
+        if self.saddlepoint is not None and self.saddlepoint.rejected:
+            yield (
+                f"The exact likelihood rejects this saddlepoint estimate, p = {self.p:.4f}; its "
+                f"own maximum is at p = {self.saddlepoint.exact_p:.4f}. Use method='exact'."
+            )
+
+    def _describe_corrections(self) -> dict[str, str]:
+        lines = {}
+        for name in self.corrections:
+            beside = f"uncorrected p = {self.uncorrected_p:.6f}"
+            if name == "rounding":
+                lines[name] = f"corrected for {self.recording.describe()} ({beside})"
+            elif name == "adjustment":
+                lines[name] = f"corrected for many coefficients ({beside})"
+            else:
+                plain = "{:.6f} to {:.6f}".format(*self.interval(robust=False))
+                lines[name] = f"the interval uses the robust error ({beside}, interval {plain})"
+        return lines
+
+    def _remarks(self) -> Iterator[str]:
+        if "misfit" in self.corrections:
+            shares = self._largest_shares.cumsum()
+            few = min(int(np.searchsorted(shares, 0.5)), len(shares) - 1)
+            rows = "One row carries" if few == 0 else f"{few + 1} rows carry"
+            yield (
+                "The data are only roughly Tweedie: the robust error is "
+                f"{self.robust_se / self.se:.2g} times the model's, so likelihood comparisons "
+                "such as AIC, and tail forecasts, are unsafe."
+            ) + (f" {rows} {shares[few]:.0%} of its square." if len(shares) else "")
+        if self.means_fixed:
+            yield "The means were held fixed, so errors and intervals are conditional on them."
+        if not self.inference:
+            yield "The means are out of sample, so there is no likelihood-ratio interval."
+        failed = self.curve.p[~self.curve.converged]
+        if len(failed):
+            yield f"Fits did not converge at p = {', '.join(f'{p:.4g}' for p in failed)}."
 
     def summary(self) -> Summary:
         """Text for a terminal, which a notebook shows as HTML."""
-        return wording.summary(self)
+        facts = {
+            "rows": tables.describe_rows(self.n_rows, self.n_left_out),
+            "likelihood": self.method + (", of rounded values" if self.resolution else ""),
+            "p": f"{self.p:.6f}",
+        }
+        if self.inference:
+            errors = f"{self.se:.6f} (robust: {self.robust_se:.6f})"
+            facts["standard error"] = "none" if math.isnan(self.se) else errors
+            facts["95% interval"] = "{:.6f} to {:.6f}".format(*self.interval())
+        facts |= self._describe_corrections()
+        facts |= {"phi": f"{self.phi:#.6g}", "log-likelihood": f"{self.loglik:.4f}"}
+        if self.saddlepoint is not None:
+            facts["saddlepoint error"] = f"{self.saddlepoint.loglik_error:.4f} in log-likelihood"
+            facts["mean skewness"] = f"{self.saddlepoint.skewness:.3g}"
+        facts["work"] = f"{len(self.curve.p)} fits, {self.passes} passes over the rows"
+        title, table = "Tweedie profile likelihood", None
+        if self.fit is not None:
+            design = self.fit._coefficients.design
+            title, table = (
+                f"{title}: {design.formula or design.response}",
+                tables.brief_table(self.fit),
+            )
+        return Summary.of(title, facts, table, [*self.warnings, *self._remarks()])
 
     def plot(
-        self, ax: Any = None, *, level: float = 0.95, whole: bool = False, **style: Any
+        self,
+        ax: Any = None,
+        *,
+        level: float = 0.95,
+        robust: Setting = "auto",
+        whole: bool = False,
+        **style: Any,
     ) -> Any:
         """Draw the profile around its interval, or over its `whole` range, and return the axes.
 
         Draw a second profile on the same axes to overlay it. `style` goes to the curve's line.
         """
-        from cytweedie.profile.plot import draw
-
-        return draw(self, ax, level, whole, style)
+        search, drop, bands = self._search, normal_score(level) ** 2 / 2, {}
+        if self.inference:
+            inflation, interval = self._inflation(robust), self.interval(level, robust=robust)
+            label = f"{100 * level:g}% {'robust ' * (inflation != 1)}interval: "
+            label += "{:.4f} to {:.4f}".format(*interval)
+            label += ", cut off" * (interval.low_cut_off or interval.high_cut_off)
+            bands = {(interval.low, interval.high): label} | dict.fromkeys(
+                interval.other_pieces, ""
+            )
+            drop *= inflation
+        depth = math.inf if whole else plot.DEPTH * drop
+        search.extend(depth if self.resolution or not whole else 0)
+        top = search.best.loglik
+        shown = search.above(top - depth)
+        view = (shown[0][0], shown[-1][1])
+        name = "rounded" if self.resolution else self.method
+        label = f"{name}: p = {self.p:.4f}" + ", on the bound" * self.at_boundary
+        fitted = np.array([(point.p, point.loglik) for point in search.converged]).T
+        curve, fitted = (points - [[0], [top]] for points in (search.trace(*view), fitted))
+        return plot.draw(
+            ax, curve, fitted, self.p, drop, bands, view, whole, {"label": label} | style
+        )
 
     def __repr__(self) -> str:
         return f"<Profile p={self.p:.6f} se={self.se:.6f} phi={self.phi:.6g} ({self.method})>"

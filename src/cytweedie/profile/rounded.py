@@ -1,138 +1,174 @@
 """The likelihood of rounded values, maximised over phi with the means of the ordinary fit.
 
-Its derivatives are central differences, in log phi and along the coefficients' tangent in p.
+Its derivatives are central differences: in s = log phi, and in p along the coefficients' tangent.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from cytweedie.data.chunk import Chunk, Floats
-from cytweedie.profile.lattice import SPIKY_POWER
-from cytweedie.profile.likelihoods import ObservationModel, fit_means, slices, step_along_tangent
-from cytweedie.profile.pooling import Pools, merge_equal_rows
+from cytweedie.distribution.recording import Recording
+from cytweedie.errors import NotEstimableError
 from cytweedie.progress import tick
 from cytweedie.solver.dispersion import MAX_STEPS, BracketedNewton
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.solve import ProfilePoint, start_from
-from cytweedie.solver.sums import LinearPredictor
+from cytweedie.solver.solve import EXACT_FIT, ProfilePoint, start_from
+from cytweedie.solver.sums import LinearPredictor, slices
 
-# Differences err by the square of this step, and by the tails' 1e-14 over that square.
-STEP = 3e-4
+# Differences err by the square of this step, and by the kernel's 1e-10 over that square.
+STEP = 1e-3
+# Below this power the density's spikes are distinct, so phi can have a second, narrow mode where
+# they sit on the recorded values.
+SPIKY_POWER = 1.125
 
-# Raw coefficients, p, and the values of log phi at which to sum the log-likelihood.
-Probe = tuple[Floats, float, Sequence[float]]
+
+class Probe(NamedTuple):
+    """Where to sum the log-likelihood."""
+
+    coefficients: Floats
+    p: float
+    log_phis: Floats
 
 
-class RoundedLikelihood:
-    def __init__(self, problem: Problem, measure: ObservationModel) -> None:
-        self.problem = problem
-        self.measure = measure
-        self.merged = problem.rows.map(merge_equal_rows)
+class _Peak(NamedTuple):
+    """The last trial in s, and where Newton's method puts the peak beside it."""
 
-    def _sums(self, probes: list[Probe]) -> Floats:
-        sums = self.merged.reduce(_logliks, self.problem.linear, self.measure, probes)
-        tick()
-        return sums.reshape(len(probes), -1)
-
-    def evaluate(
-        self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
-    ) -> list[ProfilePoint]:
-        means = fit_means(self.problem, powers, known, None, tolerance)
-        fitted = [point for point in means if not point.failure]
-        peaks = self._climb(fitted, known, tolerance)
-        points = {point.p: point for point in self._differentiate(peaks)} if peaks else {}
-        unsettled = "the search for phi did not settle"
-        return [points.get(m.p) or replace(m, failure=m.failure or unsettled) for m in means]
-
-    def _starts(self, point: ProfilePoint, known: Sequence[ProfilePoint]) -> list[BracketedNewton]:
-        summary = self.problem.summary
-        warm = start_from(known, point.p).log_phi
-        if warm is None or min(abs(other.p - point.p) for other in known) > 0.1:
-            warm = math.log(max(point.pearson, 1e-300) / summary.count)
-        # Spikes that sit on the recorded values make a second, narrow peak.
-        weight = 0 if self.measure.of_totals else summary.log_weight.total / summary.positive
-        locked = (2 - point.p) * math.log(self.measure.step) + weight
-        rivals = point.p < 0.5 * (1 + SPIKY_POWER) and 0.02 < abs(warm - locked) < 1.5
-        return [BracketedNewton(warm, 0.5)] + ([BracketedNewton(locked, 0.02)] if rivals else [])
-
-    def _climb(
-        self, points: list[ProfilePoint], known: Sequence[ProfilePoint], tolerance: float
-    ) -> list[ProfilePoint]:
-        """The best peak in phi at each p, held at its last trial, with that trial's differences."""
-        running = [(point, climb) for point in points for climb in self._starts(point, known)]
-        spread = self.problem.active.to_raw
-        peaks: dict[float, ProfilePoint] = {}
-        for _ in range(MAX_STEPS):
-            if not running:
-                break
-            probes: list[Probe] = [
-                (spread(point.beta), point.p, (climb.at - STEP, climb.at, climb.at + STEP))
-                for point, climb in running
-            ]
-            unsettled = []
-            for (point, climb), (before, at, after) in zip(
-                running, self._sums(probes).tolist(), strict=True
-            ):
-                gradient = (after - before) / (2 * STEP)
-                curvature = (after - 2 * at + before) / STEP**2
-                newton = -gradient / curvature if curvature < 0 else math.nan
-                # Where the spread is well below the step, the likelihood no longer depends on phi.
-                level = abs(after - at) + abs(before - at) < 1e-9 * STEP * (1 + abs(at))
-                if gradient * newton <= 100 * tolerance or level:
-                    newton = 0.0 if level else newton
-                    loglik = at + 0.5 * gradient * newton
-                    if point.p not in peaks or loglik > peaks[point.p].loglik:
-                        peaks[point.p] = replace(
-                            point, loglik=loglik, log_phi=climb.at + newton, curvature=curvature
-                        )
-                else:
-                    climb.move(gradient, newton)
-                    unsettled.append((point, climb))
-            running = unsettled
-        return list(peaks.values())
-
-    def _differentiate(self, peaks: list[ProfilePoint]) -> list[ProfilePoint]:
-        """Each peak comes with its curvature in log phi, and leaves with the profile's."""
-        summary = self.problem.summary
-        # Letting log phi follow p, as under a change of units, keeps the differences well scaled.
-        drift = -summary.log_y.total / summary.positive
-        steps = [STEP * min(p.p - 1, 2 - p.p if summary.y.low == 0 else 1) for p in peaks]
-        probes: list[Probe] = []
-        for peak, step in zip(peaks, steps, strict=True):
-            for side in (-step, 0.0, step):
-                raw, phi, p = step_along_tangent(
-                    self.problem, replace(peak, log_phi_slope=drift), side
-                )
-                probes.append((raw, p, (math.log(phi) - STEP, math.log(phi) + STEP)))
-        points = []
-        for peak, step, sums in zip(
-            peaks, steps, self._sums(probes).reshape(-1, 3, 2), strict=True
-        ):
-            before, at, after = sums.mean(axis=1).tolist()
-            by_sp = float(sums[2, 1] - sums[2, 0] - sums[0, 1] + sums[0, 0]) / (4 * step * STEP)
-            follow = -by_sp / peak.curvature if peak.curvature < -1e-6 else 0.0
-            points.append(
-                replace(
-                    peak,
-                    slope=(after - before) / (2 * step),
-                    curvature=(after - 2 * at + before) / step**2 + by_sp * follow,
-                    log_phi_slope=drift + follow,
-                )
-            )
-        return points
+    means: ProfilePoint
+    s: float
+    step: float
+    value: float
+    height: float
+    curvature: float
 
 
 def _logliks(
-    chunk: Chunk, linear: LinearPredictor, measure: ObservationModel, probes: list[Probe]
+    chunk: Chunk, linear: LinearPredictor, recording: Recording, share: float, probes: list[Probe]
 ) -> Floats:
-    sums = np.zeros((len(probes), len(probes[0][2])))
+    """For the adjustment, each row adds its `share` of the coefficients times half a log variance.
+
+    That is the variance of its recorded value, less the factor mu^p / weight, which the
+    determinant of X'WX accounts for. So without rounding it would be phi.
+    """
+    sums = np.zeros((len(probes), len(probes[0].log_phis)))
     for part in slices(chunk):
+        weights = 1.0 if part.weights is None else part.weights
+        steps = recording.steps(weights)
         for row, (raw, p, log_phis) in zip(sums, probes, strict=True):
-            pools = Pools(part, linear.means(part, raw))
-            row += [pools.loglik(measure, math.exp(s), p) for s in log_phis]
+            mu, phi = linear.means(part, raw), np.exp(log_phis)[:, None] / weights
+            terms = recording.log_probability(part.y, mu, phi, p, steps)
+            if share:
+                variance = np.maximum(recording.variance(mu, phi, p, steps), 1e-300)
+                terms += share / 2 * (np.log(variance * weights) - p * np.log(mu))
+            row += (terms if part.frequencies is None else terms * part.frequencies).sum(axis=1)
     return sums
+
+
+@dataclass(frozen=True)
+class RoundedDispersion:
+    problem: Problem
+    recording: Recording
+    n_absorbed: float  # coefficients for which the likelihood is adjusted
+
+    def maximise(
+        self, means: Sequence[ProfilePoint], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[ProfilePoint]:
+        """Complete these fits of the coefficients with phi, and the profile's derivatives."""
+        if any(point.pearson == 0 for point in means):
+            raise NotEstimableError(EXACT_FIT)
+        peaks = self._climb([point for point in means if not point.failure], known, tolerance)
+        found = self._differentiate(peaks) if peaks else []
+        points = {id(peak.means): point for peak, point in zip(peaks, found, strict=True)}
+        unsettled = "the search for phi did not settle"
+        return [points.get(id(m)) or replace(m, failure=m.failure or unsettled) for m in means]
+
+    def _sums(self, probes: list[Probe]) -> list[list[float]]:
+        problem = self.problem
+        share = self.n_absorbed / problem.summary.count
+        sums = problem.rows.reduce(_logliks, problem.linear, self.recording, share, probes)
+        tick()
+        return sums.tolist()
+
+    def _starts(self, point: ProfilePoint, known: Sequence[ProfilePoint]) -> list[BracketedNewton]:
+        summary = self.problem.summary
+        start = start_from(known, point.p).log_phi
+        if start is None:
+            start = math.log(point.pearson / summary.count)
+        weight = 0 if self.recording.of_totals else summary.log_weight.total / summary.positive
+        locked = (2 - point.p) * math.log(self.recording.step) + weight
+        # The narrow mode can win only if the variance that it implies is not far out.
+        is_rival = point.p < SPIKY_POWER and 0.02 < abs(start - locked) < 1.5
+        return [BracketedNewton(start, 0.5), *[BracketedNewton(locked, 0.02)] * is_rival]
+
+    def _climb(
+        self, points: list[ProfilePoint], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[_Peak]:
+        """The best peak in s at each p, by Newton's method."""
+        running = [(point, newton) for point in points for newton in self._starts(point, known)]
+        to_raw, around = self.problem.active.to_raw, np.array([-STEP, 0, STEP])
+        peaks: dict[int, _Peak] = {}
+        for _ in range(MAX_STEPS):
+            if not running:
+                break
+            probes = [Probe(to_raw(x.beta), x.p, newton.at + around) for x, newton in running]
+            asked, running = running, []
+            for (point, newton), (before, at, after) in zip(asked, self._sums(probes), strict=True):
+                gradient = (after - before) / (2 * STEP)
+                curvature = (after - 2 * at + before) / STEP**2
+                step = -gradient / curvature if curvature < 0 else math.nan
+                # Where the spread is well below the step, the likelihood no longer depends on phi.
+                if abs(after - at) + abs(before - at) < 1e-9 * STEP * (1 + abs(at)):
+                    step = curvature = 0.0
+                # What the last step leaves is of third order.
+                is_close = abs(gradient) * step**2 <= tolerance and abs(step) < 0.02
+                if is_close or newton.high - newton.low < STEP / 100:
+                    step = step if is_close else 0.0
+                    peak = _Peak(point, newton.at, step, at, at + gradient * step / 2, curvature)
+                    if id(point) not in peaks or peak.height > peaks[id(point)].height:
+                        peaks[id(point)] = peak
+                elif math.isfinite(at):
+                    newton.move(gradient, step)
+                    running.append((point, newton))
+                elif abs(newton.at) < 600:  # some row is impossible, so widen the distribution
+                    newton.move(1.0, math.nan)
+                    running.append((point, newton))
+        return list(peaks.values())
+
+    def _differentiate(self, peaks: list[_Peak]) -> list[ProfilePoint]:
+        summary, to_raw = self.problem.summary, self.problem.active.to_raw
+        # Letting s follow p, as under a change of units, keeps the differences well scaled.
+        drift = -summary.log_y.total / summary.positive
+        steps = [STEP * min(math.sqrt(x.means.p - 1), 10 * (x.means.p - 1)) for x in peaks]
+        probes = [
+            Probe(
+                to_raw(peak.means.beta + side * step * peak.means.beta_slope),
+                peak.means.p + side * step,
+                peak.s + side * (drift * step + np.array([0, STEP])),
+            )
+            for peak, step in zip(peaks, steps, strict=True)
+            for side in (-1, 1)
+        ]
+        sums, points = self._sums(probes), []
+        for peak, step, (before, low_corner), (after, high_corner) in zip(
+            peaks, steps, sums[::2], sums[1::2], strict=True
+        ):
+            corners = low_corner + high_corner - before - after - peak.curvature * STEP**2
+            by_sp = corners / (2 * step * STEP)
+            follow = -by_sp / peak.curvature if peak.curvature < -1e-4 else 0.0
+            points.append(
+                replace(
+                    peak.means,
+                    loglik=peak.height,
+                    slope=(after - before) / (2 * step) + by_sp * peak.step,
+                    curvature=(after - 2 * peak.value + before) / step**2 + by_sp * follow,
+                    gamma=np.array([peak.s + peak.step]),
+                    gamma_slope=np.array([drift + follow]),
+                    gamma_information=-peak.curvature,
+                )
+            )
+        return points

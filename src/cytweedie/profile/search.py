@@ -1,4 +1,10 @@
-"""The search over p: scan the range, refine every peak that matters, solve the interval's ends."""
+"""The search over p: scan the range, refine every peak that matters, solve the interval's ends.
+
+A fit at one power yields the profile's value, slope and curvature. Hermite quintics through those
+predict each peak and each end of the interval; the model is fitted at all the predictions in one
+round of passes, and that repeats until they are confirmed, typically twice. A curve too rough or
+too flat for this is finished by Brent's methods, which need only values.
+"""
 
 from __future__ import annotations
 
@@ -10,22 +16,33 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy import optimize
 
+from cytweedie.data.chunk import Floats
 from cytweedie.errors import ConvergenceError
-from cytweedie.profile.piece import JUMP, HermiteSegment, PowerTransform
-from cytweedie.solver.solve import TIGHT, ProfilePoint
+from cytweedie.profile.segment import JUMP, NARROW, HermiteSegment, PowerTransform
+from cytweedie.solver.solve import TIGHT, ProfilePoint, converged
 
-# Each fit gives a value, a slope and a curvature, so few are needed to draw the whole curve.
+# Closer together near 1, where the profile changes on the scale of p - 1.
 ANCHORS = (1.01, 1.03, 1.1, 1.25, 1.42, 1.6, 1.8, 1.99)
 ANCHORS_WITHOUT_ZEROS = (*ANCHORS[:-1], 2.0, 2.3, 2.6, 3.0, 3.5, 4.0, 5.0, 6.0, 7.0, 8.5, 10.0)
-LOOSE = 1e-4  # the tolerance of the scan's fits
-PRECISION = 2e-8  # of the maximiser
-WELL_BELOW = 25.0  # log-likelihood units under the best, past which a peak or a tail is ignored
-MAX_ROUNDS = 60
-SMOOTH_ROUNDS = 4  # enough for a smooth profile, which so pays nothing for mending
+LOOSE = 1e-4  # the tolerance of the scan's fits, which only have to place the next ones
+
+# In log-likelihood units. A peak RIVAL below the best is reported (it is inside the 99.9% set),
+# and one WELL_BELOW it (a likelihood ratio of 1e-11) is ignored, as is the curve beyond.
+RIVAL = 5.414
+WELL_BELOW = 25.0
+LEVEL = 1e-6  # a profile that varies by less than this has no peak, only rounding error
+
+SMOOTH_ROUNDS = 4  # a smooth profile is confirmed in fewer; after these, look for jumps
+MOST_ROUNDS = 16  # then Brent's methods take over
 
 
 class Likelihood(Protocol):
+    @property
+    def precision(self) -> float:
+        """How closely its slopes can place a maximum."""
+
     def evaluate(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[ProfilePoint]:
@@ -40,13 +57,21 @@ class Region:
     high: float
     grid: tuple[float, ...]
     has_zeros: bool
-    stops_early: bool  # whether the scan may end, above 2, once the curve has fallen
+    first: tuple[float, ...]  # are always fitted; the rest of the grid only until the curve falls
 
     @staticmethod
-    def of(bounds: Sequence[float] | None, grid: Sequence[float] | None, has_zeros: bool) -> Region:
+    def of(
+        bounds: Sequence[float] | None,
+        grid: Sequence[float] | None,
+        has_zeros: bool,
+        is_rounded: bool = False,
+    ) -> Region:
         anchors = ANCHORS if has_zeros else ANCHORS_WITHOUT_ZEROS
         if bounds is None and grid is None:
-            return Region(anchors[0], anchors[-1], anchors, has_zeros, not has_zeros)
+            # Far above 2 fits are ill-conditioned. Near 1 the density can have a peak of its own,
+            # where its spikes meet the data, but rounding to a step smooths those away.
+            first = (1.42, 1.6) if is_rounded else tuple(p for p in anchors if p < 3)
+            return Region(anchors[0], anchors[-1], anchors, has_zeros, first)
         given = np.unique(np.asarray(() if grid is None else grid, float)).tolist()
         if bounds is None and len(given) < 2:
             raise ValueError("grid needs at least two different powers")
@@ -61,176 +86,269 @@ class Region:
             raise ValueError(f"grid must lie within bounds, from {low} to {high}")
         if not given:
             given = [p for p in anchors if low + 0.005 < p < high - 0.005] or [(low + high) / 2]
-        return Region(low, high, tuple(sorted({low, *given, high})), has_zeros, False)
+        powers = tuple(sorted({low, *given, high}))
+        return Region(low, high, powers, has_zeros, powers)
 
 
 class Search:
-    """Every evaluated point, and the next ones that a question about the profile needs."""
+    """Every evaluated point, and the next ones that a question about the profile needs.
 
-    def __init__(self, likelihood: Likelihood, region: Region) -> None:
-        self.likelihood = likelihood
+    A `drop` is a distance below the maximum, in log-likelihood. Without a `likelihood`, the search
+    answers from its segments alone.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, region: Region, starts: Sequence[ProfilePoint] = ()
+    ) -> None:
+        self.starts = starts  # fits of a like likelihood, for the first scan to start from
+        self.likelihood: Likelihood | None = likelihood
+        self.precision = likelihood.precision
         self.region = region
-        self.scale = PowerTransform(region.has_zeros)
+        self.transform = PowerTransform(region.has_zeros)
         self.points: list[ProfilePoint] = []
         self.converged: list[ProfilePoint] = []
+        self.segments: list[HermiteSegment] = []
         self._loose: set[float] = set()
-        self._pieces: dict[tuple[float, float], HermiteSegment] = {}
-        self._tried: set[HermiteSegment] = set()  # for mending
+        self._refitted: set[HermiteSegment] = set()
+        self._summit: ProfilePoint | None = None  # as Brent's method found it
+
+    def fit(self, powers: Sequence[float], tolerance: float = TIGHT) -> list[ProfilePoint]:
+        """Evaluate the profile, without keeping the points."""
+        assert self.likelihood is not None
+        return self.likelihood.evaluate(powers, self.converged or self.starts, tolerance)
 
     def add(self, powers: Sequence[float], tolerance: float = TIGHT) -> list[ProfilePoint]:
-        new = self.likelihood.evaluate(powers, self.converged, tolerance)
+        new = self.fit(powers, tolerance)
         self._loose = (self._loose - set(powers)) | set(powers if tolerance > TIGHT else ())
-        self._record(new)
+        self._keep(new)
         return new
 
-    def _record(self, new: list[ProfilePoint]) -> None:
+    def _keep(self, new: list[ProfilePoint]) -> None:
         merged = {point.p: point for point in self.points + new}
         self.points = [merged[p] for p in sorted(merged)]
         self.converged = [point for point in self.points if not point.failure]
+        made = {(id(segment.left), id(segment.right)): segment for segment in self.segments}
+        self.segments = [
+            made.get((id(left), id(right))) or HermiteSegment(self.transform, left, right)
+            for left, right in itertools.pairwise(self.points)
+            if not (left.failure or right.failure)
+        ]
 
     @property
     def best(self) -> ProfilePoint:
         return max(self.converged, key=lambda point: point.loglik)
 
-    def pieces(self) -> Iterator[HermiteSegment]:
-        for left, right in itertools.pairwise(self.points):
-            if not (left.failure or right.failure):
-                piece = self._pieces.get((left.p, right.p))
-                if piece is None or piece.left is not left or piece.right is not right:
-                    piece = self._pieces[left.p, right.p] = HermiteSegment(self.scale, left, right)
-                yield piece
-
-    def scan(self) -> None:
-        self.add([p for p in self.region.grid if p < 2.7 or not self.region.stops_early], LOOSE)
+    def run(self, drop: float) -> Search:
+        self.add(self.region.first, LOOSE)
         if not self.converged:
             middle = self.points[len(self.points) // 2]
             raise ConvergenceError(f"no fit converged; at p = {middle.p}, {middle.failure}")
-        self.extend(0.0)
+        self.refine(drop)
+        return self
 
     def extend(self, drop: float) -> None:
-        """Go on up the grid until the curve has fallen well below its best, less `drop`."""
-        for p in self.region.grid:
-            last = self.points[-1]
-            fallen = last.slope < 0 and last.loglik < self.best.loglik - drop - WELL_BELOW
-            if p > last.p and not (fallen or last.failure):
-                self.add([p], LOOSE)
+        """Go on along the grid, both ways, until the curve is well below the best less `drop`."""
+        while self.likelihood is not None:
+            floor, wanted = self.best.loglik - drop - WELL_BELOW, []
+            for end, side in ((self.points[0], -1), (self.points[-1], 1)):
+                if not (end.failure or (end.slope * side < 0 and end.loglik < floor)):
+                    wanted += [p for p in self.region.grid[::side] if (p - end.p) * side > 0][:1]
+            if not wanted:
+                return
+            self.add(wanted, LOOSE)
 
     def refine(self, drop: float) -> None:
-        """Until the peaks are found, and where the profile is `drop` below the highest."""
-        for rounds in range(MAX_ROUNDS):
+        """Fit until the peaks are found, and where the profile is `drop` below the highest."""
+        if self.likelihood is None:
+            return
+        self.extend(drop)
+        for rounds in range(MOST_ROUNDS):
             if rounds >= SMOOTH_ROUNDS:
                 self._refit_at_jumps()
             powers = self._wanted(drop)
             if not powers:
                 return
             self.add(powers)
-        raise ConvergenceError(f"the search over p did not settle in {MAX_ROUNDS} rounds")
+        self._finish_by_values(drop)
 
     def _refit_at_jumps(self) -> None:
-        """The profile is continuous, so below a jump lies a lesser mode. Refit it from above."""
-        while piece := next((x for x in self.pieces() if x.jump() and x not in self._tried), None):
-            self._tried.add(piece)
-            lower, upper = (piece.left, piece.right)[:: 1 if piece.jump() > 0 else -1]
+        """Refit the lower end of any segment across which the profile seems to jump.
+
+        The true profile is continuous, so that fit stopped at a lesser mode of phi or of the
+        coefficients. Starting it from the other end finds the better one.
+        """
+        assert self.likelihood is not None
+        while jumps := [x for x in self.segments if x.jump() and x not in self._refitted]:
+            segment = jumps[0]
+            self._refitted.add(segment)
+            lower, upper = (segment.left, segment.right)[:: 1 if segment.jump() > 0 else -1]
             (point,) = self.likelihood.evaluate([lower.p], [upper], TIGHT)
             if point.loglik > lower.loglik + JUMP / 2:
-                self._record([point])
+                self._keep([point])
+
+    def _finish_by_values(self, drop: float) -> None:
+        """Brent's (1973) methods, for the highest peak and then for each crossing."""
+
+        def loglik(p: float) -> float:
+            known = next((point for point in self.points if point.p == p), None)
+            point = known or self.add([float(p)])[0]
+            return self.best.loglik - drop - WELL_BELOW if point.failure else point.loglik
+
+        k = self.converged.index(self.best)
+        around = self.converged[max(k - 1, 0) : k + 2]
+        options = {"bounds": (around[0].p, around[-1].p), "options": {"xatol": self.precision}}
+        optimize.minimize_scalar(lambda p: -loglik(p), **options)
+        self._summit = self.best
+        level = self.best.loglik - drop
+        for segment in list(self.segments):
+            left, right = segment.left, segment.right
+            if (left.loglik - level) * (right.loglik - level) < 0:
+                optimize.brentq(lambda p: loglik(p) - level, left.p, right.p, xtol=self.precision)
 
     def _wanted(self, drop: float) -> list[float]:
-        best, pieces = self.best, list(self.pieces())
-        heights = {piece: piece.loglik(piece.peak) for piece in pieces if piece.peak is not None}
-        open_peaks = {piece: h for piece, h in heights.items() if not _holds_summit(piece)}
-        top = max(best.loglik, *open_peaks.values(), -math.inf)
-        wanted = []
-        for piece, height in open_peaks.items():
-            # The quintic may be wrong by a share of how far it rises.
-            doubt = height - min(piece.left.loglik, piece.right.loglik)
-            if height + 0.25 * doubt > best.loglik - drop - WELL_BELOW:
-                wanted.append(
-                    _towards_summit(piece, matters=height + doubt > best.loglik - drop - 6)
-                )
-        for piece in pieces:
-            wanted += [p for p in piece.crossings(top - drop) if not _is_solved(piece, p)]
-        for a, b in itertools.pairwise(self.points):
-            good, towards = (b, -1) if a.failure else (a, 1)
-            if bool(a.failure) != bool(b.failure) and b.p - a.p > 0.004 * (a.p - 1):
-                reach = max(good.slope * towards, 0) * (b.p - a.p)
-                if good.loglik + reach > top - drop:
-                    wanted.append((a.p + b.p) / 2)
-        known = {point.p for point in self.points}
-        new = sorted({p for p in wanted if p is not None} - known)
+        """The powers to fit next: predicted peaks, predicted crossings, and edges of failure."""
+        best = self.best
+        if self.is_level():
+            return []
+        peaks = {
+            segment: segment.loglik(segment.peak)
+            for segment in self.segments
+            if segment.peak is not None and not self._ends_at_its_peak(segment)
+        }
+        wanted = [_towards_peak(x, height, best.loglik - drop) for x, height in peaks.items()]
+        level = max(best.loglik, *peaks.values(), -math.inf) - drop
+        for segment in self.segments:
+            wanted += [p for p in segment.crossings(level) if not self._is_solved(segment, p)]
+        wanted += self._towards_failures(level)
+        new = sorted({p for p in wanted if p is not None} - {point.p for point in self.points})
         return new or ([best.p] if best.p in self._loose else [])
 
-    def summits(self) -> list[ProfilePoint]:
+    def _towards_failures(self, level: float) -> Iterator[float]:
+        """Bisect between a fit and a failed one, while the tangent could reach `level` there."""
+        for a, b in itertools.pairwise(self.points):
+            # Eight halvings of p - 1 place the edge more closely than a warning prints it.
+            if bool(a.failure) != bool(b.failure) and b.p - a.p > (a.p - 1) / 256:
+                good, side = (b, -1) if a.failure else (a, 1)
+                if good.loglik + max(good.slope * side, 0) * (b.p - a.p) > level:
+                    yield (a.p + b.p) / 2
+
+    def _is_stationary(self, point: ProfilePoint) -> bool:
+        return _newton_distance(point) < self.precision
+
+    def _ends_at_its_peak(self, segment: HermiteSegment) -> bool:
+        assert segment.peak is not None
+        nearer = segment.left if segment.peak < 0.5 else segment.right
+        is_there = self._is_stationary(nearer) and abs(segment.p(segment.peak) - nearer.p) < NARROW
+        return is_there or segment.right.p - segment.left.p < self.precision
+
+    def _is_solved(self, segment: HermiteSegment, p: float) -> bool:
+        """Beside a fit only the cubic term is in doubt, and it varies over p - 1 or 2 - p."""
+        nearer = segment.left if p - segment.left.p < segment.right.p - p else segment.right
+        distance, span = abs(p - nearer.p), min(p - 1, 2 - p if self.region.has_zeros else 1)
+        doubt = abs(nearer.curvature) * distance**3 / span
+        is_close = doubt < self.precision * abs(nearer.slope) and not segment.jump()
+        return is_close or distance < self.precision / 20
+
+    def is_level(self) -> bool:
+        """Whether every power fits alike, as when the responses are only zeros and ones."""
+        values = [point.loglik for point in self.converged]
+        return len(values) > 1 and max(values) - min(values) < LEVEL
+
+    def peaks(self) -> list[ProfilePoint]:
         """The evaluated local maxima, those at either end included."""
         points = self.converged
         found = [points[0]] if points[0].slope < 0 else []
-        for piece in self.pieces():
-            if piece.left.slope >= 0 > piece.right.slope:
-                found.append(max(piece.left, piece.right, key=lambda point: point.loglik))
+        for segment in self.segments:
+            if segment.left.slope >= 0 > segment.right.slope:
+                found.append(max(segment.left, segment.right, key=lambda point: point.loglik))
         return found + ([points[-1]] if points[-1].slope >= 0 else [])
 
     def maximum(self) -> ProfilePoint:
         """Rounding cannot tell the values near a peak apart, but it can tell their slopes."""
-        best = self.best
-        near = [point for point in self.converged if abs(point.p - best.p) < 1e-4]
-        return min((point for point in near if is_stationary(point)), key=_step, default=best)
+        if self.is_level():
+            return self.converged[0]
+        best = self._summit or self.best
+        near = [x for x in self.converged if abs(x.p - best.p) < NARROW and self._is_stationary(x)]
+        return min(near, key=_newton_distance, default=best)
 
     def above(self, level: float) -> list[tuple[float, float]]:
         """The stretches of p where the profile is at least `level`."""
-        ends = [p for piece in self.pieces() for p in piece.crossings(level)]
+        ends = [p for segment in self.segments for p in segment.crossings(level)]
         for k, point in enumerate(self.points):
             if not point.failure and point.loglik >= level:
-                ends += [point.p for step in (-1, 1) if self._ends_after(k, step)]
+                ends += [point.p for side in (-1, 1) if self._ends_after(k, side)]
         ends.sort()
         return list(zip(ends[::2], ends[1::2], strict=True))
 
     def is_edge(self, point: ProfilePoint) -> bool:
-        """Whether the profile is still rising here, with nothing evaluated further on."""
+        """Whether the profile does not fall beyond this point, with nothing evaluated there."""
         k = bisect.bisect_left(self.points, point.p, key=lambda other: other.p)
-        return not is_stationary(point) and self._ends_after(k, 1 if point.slope > 0 else -1)
+        if point.p in (self.region.low, self.region.high):
+            return True
+        return not self._is_stationary(point) and self._ends_after(k, 1 if point.slope > 0 else -1)
 
-    def _ends_after(self, k: int, step: int) -> bool:
-        return not 0 <= k + step < len(self.points) or bool(self.points[k + step].failure)
+    def _ends_after(self, k: int, side: int) -> bool:
+        return not 0 <= k + side < len(self.points) or bool(self.points[k + side].failure)
+
+    def loglik(self, p: float) -> float:
+        """The profile at any power."""
+        if self.likelihood is not None:
+            return converged(*self.fit([p])).loglik
+        for segment in self.segments:
+            if segment.left.p <= p <= segment.right.p:
+                return segment.loglik(segment.position(p))
+        raise ValueError(f"this profile holds no rows, and was not fitted around p = {p!r}")
+
+    def trace(self, low: float, high: float) -> Floats:
+        """Rows of p and of the profile, closer from `low` to `high`, with NaN where fits failed."""
+        points: list[tuple[float, float]] = []
+        for segment in self.segments:
+            ends = np.clip([low, high], segment.left.p, segment.right.p)
+            close = np.linspace(segment.position(ends[0]), segment.position(ends[1]), 60)
+            if points and not math.isclose(points[-1][0], segment.left.p):
+                points.append((segment.left.p, math.nan))
+            positions = np.union1d(np.linspace(0, 1, 30), close)
+            points += [(segment.p(x), segment.loglik(x)) for x in positions]
+        return np.array(points).T
+
+    def detach(self) -> None:
+        """Fit the whole grid, and closely wherever an interval could end; then drop the rows."""
+        self.extend(math.inf)
+        for _ in range(3 if self.likelihood is not None else 0):
+            floor = self.best.loglik - 2 * WELL_BELOW
+            high = [x for x in self.segments if max(x.left.loglik, x.right.loglik) > floor]
+            # A quintic errs by its width to the sixth power, so this leaves about 1e-5.
+            if wide := [x.p(0.5) for x in high if x.width > 0.15]:
+                self.add(wide)
+        self.likelihood = None
 
 
-def _step(point: ProfilePoint) -> float:
-    """The size of Newton's step towards a maximum."""
+def _newton_distance(point: ProfilePoint) -> float:
     return abs(point.slope / point.curvature) if point.curvature < 0 else math.inf
 
 
-def is_stationary(point: ProfilePoint) -> bool:
-    return _step(point) < PRECISION
+def _towards_peak(segment: HermiteSegment, height: float, level: float) -> float | None:
+    """Where to fit next for a predicted peak, or None if it cannot matter beside `level`.
 
-
-def _holds_summit(piece: HermiteSegment) -> bool:
-    """Whether the piece's peak is one of its ends, to the precision that is sought."""
-    assert piece.peak is not None
-    nearer = piece.left if piece.peak < 0.5 else piece.right
-    is_there = is_stationary(nearer) and abs(piece.p(piece.peak) - nearer.p) < 1e-4
-    return is_there or piece.right.p - piece.left.p < PRECISION
-
-
-def _towards_summit(piece: HermiteSegment, matters: bool) -> float | None:
-    """A peak too low to matter is only confirmed, with a fit or two."""
-    assert piece.peak is not None
-    left, right = piece.left, piece.right
-    if not matters and piece.width < 0.4:
+    The quintic's error is taken to be at most its rise above the lower end. A peak that could
+    then be a rival is solved. One that is only likely to be above WELL_BELOW gets a fit or two.
+    """
+    assert segment.peak is not None
+    left, right = segment.left, segment.right
+    rise = height - min(left.loglik, right.loglik)
+    may_be_rival = height + rise > level - RIVAL
+    is_unexplored = segment.width > 0.4  # about half the distance between anchors
+    if not (may_be_rival or (is_unexplored and height + rise / 4 > level - WELL_BELOW)):
         return None
-    nearer = left if piece.peak < 0.5 else right
-    if _step(nearer) < 1e-6:
+    nearer = left if segment.peak < 0.5 else right
+    if _newton_distance(nearer) < NARROW / 100:  # then Newton's step beats the quintic's rounding
         newton = nearer.p - nearer.slope / nearer.curvature
         if left.p < newton < right.p:
             return newton
     if left.slope > 0 > right.slope:
-        return piece.p(0.5 if piece.jump() else piece.peak)  # a jump drags the quintic to one end
-    # A bump that the ends' slopes do not confirm. It may be a kink where phi changes mode.
-    rise = piece.loglik(piece.peak) - max(left.loglik, right.loglik)
-    return piece.p(min(max(piece.peak, 0.2), 0.8)) if piece.width > 0.02 or rise > 1e-4 else None
-
-
-def _is_solved(piece: HermiteSegment, p: float) -> bool:
-    """Beside a fit, only the cubic term is in doubt; it varies on the scale of p - 1 or 2 - p."""
-    nearer = piece.left if p - piece.left.p < piece.right.p - p else piece.right
-    distance, scale = abs(p - nearer.p), min(p - 1, 2 - p if piece.scale.has_zeros else 1)
-    doubt = abs(nearer.curvature) * distance**3 / scale
-    return distance < 1e-9 or (doubt < PRECISION * abs(nearer.slope) and not piece.jump())
+        return segment.p(0.5 if segment.jump() else segment.peak)  # a jump drags it to one end
+    # The ends' slopes do not confirm this bump. It may be a kink, where phi changes mode, so close
+    # in on it from the middle until it is narrow and lower than a fit's own error.
+    if segment.width > 0.02 or height - max(left.loglik, right.loglik) > JUMP:
+        return segment.p(min(max(segment.peak, 0.2), 0.8))
+    return None

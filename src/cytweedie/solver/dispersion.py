@@ -1,7 +1,11 @@
 """The maximum-likelihood phi at one p.
 
 With s = log phi and D half the deviance, the log-likelihood is -D exp(-s) + N(s). The normaliser
-N does not involve the means, so its sums ride along with the passes that fit them.
+N does not involve the means, so its sums ride along with the passes that fit them. Adjusting for
+k coefficients adds k s / 2.
+
+Newton's method finds the peak in s. Near p = 1 there can be many, so a histogram of the rows is
+first correlated with the density's correction C, which scores every s at once.
 """
 
 from __future__ import annotations
@@ -19,9 +23,14 @@ from cytweedie.solver.sums import DataSummary, Jet, Request
 # From this power up, every stationary point in s is a maximum, so there is only one: its
 # curvature is a sum over rows of C_tt + C_t - 1/2, which is negative for every t.
 UNIMODAL_POWER = 1.22
-MAX_STEPS = 80
-MOST_MODES = 4
-MOST_POINTS = 1 << 16
+MAX_STEPS = 80  # enough to cross the range of a double by doubling, and then to bisect it
+MOST_MODES = 4  # that the scan cannot tell apart from the highest
+MOST_POINTS = 1 << 16  # of the histogram, which bounds the scan's time
+NORMALISERS = {
+    "exact": Sum.NORMALISER,
+    "series": Sum.SERIES_NORMALISER,
+    "saddlepoint": Sum.SADDLEPOINT_NORMALISER,
+}
 
 
 class BracketedNewton:
@@ -55,7 +64,8 @@ class Mode(BracketedNewton):
         self.step = self.loglik = math.nan
 
     def judge(self, deviance: float, tolerance: float, is_final: bool) -> None:
-        value, first, _, second, _, _ = self.normaliser
+        """Settle here if Newton's step gains less than `tolerance`, and otherwise take a step."""
+        value, first, second = self.normaliser.value, self.normaliser.s, self.normaliser.ss
         scaled = math.exp(min(math.log(deviance) - self.evaluated_at, 700))
         gradient, curvature = scaled + first, second - scaled
         self.step = -gradient / curvature if curvature < 0 else math.nan
@@ -74,13 +84,20 @@ class DispersionSearch:
     """Like `MeanSearch`, but `update` also takes the deviance as far as it is known."""
 
     def __init__(
-        self, summary: DataSummary, p: float, start: float | None, tolerance: float, exact: bool
+        self,
+        summary: DataSummary,
+        p: float,
+        start: float | None,
+        tolerance: float,
+        method: str,
+        n_absorbed: float,
     ) -> None:
         self.summary = summary
         self.p = p
         self.tolerance = tolerance
-        self.kind = int(Sum.NORMALISER if exact else Sum.SADDLEPOINT_NORMALISER)
-        self.must_scan = exact and p < UNIMODAL_POWER
+        self.kind = NORMALISERS[method]
+        self.half_absorbed = n_absorbed / 2
+        self.must_scan = method != "saddlepoint" and p < UNIMODAL_POWER
         self.histogram: Floats | None = None
         self.modes = [] if self.must_scan or start is None else [Mode(start, 4.0)]
         self.done = False
@@ -115,6 +132,11 @@ class DispersionSearch:
         else:
             for mode, sums in zip(self._asked, answers, strict=True):
                 mode.evaluated_at, mode.normaliser = mode.at, sums
+                if half := self.half_absorbed:
+                    mode.normaliser = sums._replace(
+                        value=sums.value + half * mode.at, s=sums.s + half
+                    )
+        # A step in s needs the deviance to within its own size, and the scan to within a spike.
         if not (deviance > 0 and error < 0.3):
             return
         if not self.modes:
@@ -139,10 +161,10 @@ class DispersionSearch:
         # they end where the typical response is well short of one gamma jump.
         low = math.log(deviance * q / n) - 2 * step
         one_jump = ((1 - q) * summary.log_y.total + summary.log_weight.total) / n
-        high = max(math.log(2 * deviance / n), one_jump) + 1.5
+        high = max(math.log(2 * deviance / max(n - 2 * self.half_absorbed, 0.5)), one_jump) + 1.5
         s = low + step * np.arange(min(int((high - low) / step) + 1, 4 * MOST_POINTS))
         loglik = passes.scan(self.p, origin + low, step, histogram, len(s))
-        loglik -= np.exp(math.log(deviance) - s) + 0.5 * n * s
+        loglik -= np.exp(math.log(deviance) - s) + (0.5 * n - self.half_absorbed) * s
         left, middle, right = loglik[:-2], loglik[1:-1], loglik[2:]
         peaks = []
         for k in np.flatnonzero((middle > left) & (middle >= right)).tolist():
@@ -153,6 +175,7 @@ class DispersionSearch:
             peaks.append((at + 0.5 * bend * shift**2, bend / 4, low + step * (k + 1 + shift)))
         if not peaks:
             return [Mode(float(s[loglik.argmax()]), 1.0)]
+        # The scan's own error: a twentieth of a unit, and a little for each row.
         floor = max(peaks)[0] - 0.05 - 1e-5 * n
         rivals = sorted(((height + doubt, at) for height, doubt, at in peaks), reverse=True)
         return [Mode(at, step) for height, at in rivals[:MOST_MODES] if height >= floor]

@@ -1,4 +1,9 @@
-"""The coefficients at one p, by Newton's method on the deviance. They do not depend on phi."""
+"""The coefficients at one p, by Newton's method on the deviance. They do not depend on phi.
+
+The observed information is used wherever it is positive definite, which under the log link is
+always for p from 1 to 2; otherwise the expected one, as in Fisher scoring. A step that does not
+lower the deviance is shortened by quadratic interpolation (Nocedal and Wright, 2006, section 3.5).
+"""
 
 from __future__ import annotations
 
@@ -8,13 +13,15 @@ import numpy as np
 
 from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Floats
+from cytweedie.solver.arrowhead import ArrowheadFactor
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.sums import DesignSums, Request
 
-MAX_PASSES = 200
+MAX_PASSES = 200  # ten times what the hardest real data in the tests needs
 OBSERVED, EXPECTED = int(Sum.OBSERVED), int(Sum.EXPECTED)
 # Residuals this small beside the responses, squared, are rounding error.
 ROUNDING = 1e-26
+HALVINGS = 60  # after so many, a step no longer changes a double
 
 
 class MeanSearch:
@@ -36,7 +43,8 @@ class MeanSearch:
         self.is_exact_fit = False
         self.done = False
         self.failure: str | None = None
-        self.decrement = math.inf
+        self.decrement = math.inf  # twice the fall in half the deviance that the last step promised
+        self.factor: ArrowheadFactor | None = None  # of X'WX, before the last step
         self._kind = OBSERVED
         self._passes = 0
         self._base = self._step = self.beta
@@ -54,6 +62,7 @@ class MeanSearch:
         weight, penalty = sums.working_weight, self.problem.penalty
         objective = sums.half_deviance + (0.0 if penalty is None else penalty.value(self.beta))
         floor = self._rounding_error(weight)
+        # A sum over many rows is good to 1e-11, and rounded predictors add an error of their own.
         noise = 1e-11 * abs(objective) + math.sqrt(abs(objective)) * math.sqrt(floor)
         if not math.isfinite(objective + weight):
             self._left_domain += 1
@@ -72,12 +81,13 @@ class MeanSearch:
         if problem.penalty is not None:
             scores[:, 0] -= problem.penalty.gradient(self.beta)
             matrix = problem.penalty.added_to(matrix)
-        solution = matrix.solve(scores)
+        factor = matrix.factor()
+        solution = None if factor is None else factor.solve(scores)
         is_newton = solution is not None and self._kind == OBSERVED
         if solution is None and self._kind == OBSERVED:
             self._kind = EXPECTED  # which is never indefinite; ask again at the same point
             return
-        if solution is None:
+        if solution is None:  # damp it just beyond the factorisation's rounding error
             solution = matrix.plus_diagonal(1e-9 * matrix.diagonal() + 1e-300).solve(scores)
         self._kind = OBSERVED
         if solution is None:
@@ -89,7 +99,7 @@ class MeanSearch:
         self._base, self._base_value, self._length = self.beta, objective, 1.0
         self._step, self.slope = solution.T
         self.beta = self.beta + self._step
-        self.decrement = decrement
+        self.decrement, self.factor = decrement, factor
         if problem.penalty is None:
             value -= 0.5 * decrement
         self.deviance = (value, first - cross, second - bend)
@@ -123,10 +133,10 @@ class MeanSearch:
         at_edge = objective == math.inf and self.problem.linear.link != 0
         self._length *= 0.5 if at_edge else min(max(shrink, 0.1), 0.5)
         self.beta = self._base + self._length * self._step
-        if np.array_equal(self.beta, self._base) or (at_edge and self._left_domain > 60):
+        if np.array_equal(self.beta, self._base) or (at_edge and self._left_domain > HALVINGS):
             self._fail("no step lowers the deviance")
 
     def _fail(self, reason: str) -> None:
-        if self._left_domain > 10 and self.problem.linear.link != 0:
+        if self._left_domain > HALVINGS / 6 and self.problem.linear.link != 0:
             reason += "; some mean runs to the edge of this link's range, which the log link avoids"
         self.done, self.failure = True, reason

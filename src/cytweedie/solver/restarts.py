@@ -7,15 +7,14 @@ some rows. That pays only where a few rows carry much of the likelihood.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cytweedie.errors import ConvergenceError, warn
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.solve import ProfilePoint, Start, optimise, starts_from_sample
+from cytweedie.solver.solve import ProfilePoint, Start
 
-RESTARTS = 12
+RESTARTS = 12  # at each of three powers
 # Rivals are sought in samples of at most MOST_ROWS rows, if these are few for each coefficient or
 # if the tails are heavy enough for Pearson's phi to differ this much from the likelihood's.
 MOST_ROWS = 2000
@@ -36,11 +35,13 @@ def _is_fragile(problem: Problem, point: ProfilePoint) -> bool:
 
 
 def rival_maxima(
-    problem: Problem, points: Sequence[ProfilePoint], method: str
+    maximise: Callable[[list[Start]], list[ProfilePoint]],
+    problem: Problem,
+    points: Sequence[ProfilePoint],
 ) -> list[ProfilePoint]:
     """Distinct maxima at the powers of some converged `points`, nearly as high as their best."""
     summary, size = problem.summary, len(problem.active.raw)
-    if points[-1].p <= 2 or not size or summary.stored > MOST_ROWS or problem.penalty is not None:
+    if not size or summary.stored > MOST_ROWS or problem.penalty is not None:
         return []
     floor = max(point.loglik for point in points) - WITHIN
     near = [point for point in points if point.p > 2 and point.loglik > floor]
@@ -63,20 +64,9 @@ def rival_maxima(
         for k in range(RESTARTS)
     ]
     found, rivals = list(probes.values()), []
-    for point in optimise(problem, starts, method):
+    for point in maximise(starts):
         is_new = all(x.p != point.p or abs(x.loglik - point.loglik) > 1e-3 for x in found)
         if is_new and point.loglik > floor:
             found.append(point)
             rivals.append(point)
     return rivals
-
-
-def solve(problem: Problem, p: float, method: str | None) -> ProfilePoint:
-    starts = [Start(p)] if problem.rows.in_memory else starts_from_sample(problem, [p], method)
-    (point,) = optimise(problem, starts, method)
-    if point.failure:
-        raise ConvergenceError(f"the fit at p = {p!r} did not converge: {point.failure}")
-    rivals = rival_maxima(problem, [point], method) if method else []
-    if rivals:
-        warn([SEVERAL_MAXIMA])
-    return max([point, *rivals], key=lambda maximum: maximum.loglik)

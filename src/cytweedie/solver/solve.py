@@ -6,13 +6,13 @@ import bisect
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cytweedie.data.chunk import Chunk, Floats, MemoryRows
-from cytweedie.errors import NotEstimableError
+from cytweedie.errors import ConvergenceError, NotEstimableError
 from cytweedie.solver.dispersion import DispersionSearch
 from cytweedie.solver.mean import MeanSearch
 from cytweedie.solver.problem import Problem
@@ -20,9 +20,12 @@ from cytweedie.solver.sums import Request, summarise
 
 # Twice the log-likelihood still to gain before the last Newton step, which about squares it.
 TIGHT = 1e-8
-MOST_SUMS = 1 << 24  # doubles that one pass may return
+MOST_SUMS = 1 << 24  # doubles that one pass may return: 128 MB
 MOST_TRIALS = 40  # in one pass, so that a task is short enough for Ctrl-C
 LARGEST_LOG_PHI = 650  # leaves room below the largest double for derivatives in p
+
+
+UNKNOWN = np.full(1, np.nan)
 
 
 class Start(NamedTuple):
@@ -40,19 +43,33 @@ class ProfilePoint:
     beta_slope: Floats
     failure: str | None = None
     pearson: float = math.nan  # the statistic, one Newton step before beta
+    log_determinant: float = math.nan  # of X'WX, likewise
     loglik: float = math.nan
     slope: float = math.nan
     curvature: float = math.nan
-    log_phi: float = math.nan
-    log_phi_slope: float = math.nan
+    gamma: Floats = field(default_factory=lambda: UNKNOWN)  # the parameters of log phi
+    gamma_slope: Floats = field(default_factory=lambda: UNKNOWN)
+    gamma_information: float = math.nan  # about log phi itself
+
+    @property
+    def log_phi(self) -> float:
+        """Of a row with weight 1."""
+        return float(self.gamma[0])
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow; the searches check
 def optimise(
-    problem: Problem, starts: Sequence[Start], method: str | None, tolerance: float = TIGHT
+    problem: Problem,
+    starts: Sequence[Start],
+    method: str | None,
+    tolerance: float = TIGHT,
+    n_absorbed: float = 0,
 ) -> list[ProfilePoint]:
-    """Without a density `method`, only the coefficients are fitted."""
-    trials = [_Trial(problem, start, method, tolerance) for start in starts]
+    """Without a density `method`, only the coefficients are fitted.
+
+    phi's likelihood is adjusted for `n_absorbed` coefficients.
+    """
+    trials = [_Trial(problem, start, method, tolerance, n_absorbed) for start in starts]
     together = min(max(MOST_SUMS // problem.linear.layout.size, 1), MOST_TRIALS)
     while running := [trial for trial in trials if not trial.done][:together]:
         asked = [trial.requests() for trial in running]
@@ -64,15 +81,21 @@ def optimise(
 
 
 class _Trial:
+    """The searches for the coefficients and for phi at one power, advanced together."""
+
     def __init__(
-        self, problem: Problem, start: Start, method: str | None, tolerance: float
+        self,
+        problem: Problem,
+        start: Start,
+        method: str | None,
+        tolerance: float,
+        n_absorbed: float,
     ) -> None:
         self.mean = MeanSearch(problem, start.p, start.beta, tolerance)
         self.dispersion = None
         if method is not None:
-            exact = method != "saddlepoint"
             self.dispersion = DispersionSearch(
-                problem.summary, start.p, start.log_phi, tolerance, exact
+                problem.summary, start.p, start.log_phi, tolerance, method, n_absorbed
             )
         self.done = False
 
@@ -95,32 +118,33 @@ class _Trial:
         self.done = dispersion.done
 
     def point(self) -> ProfilePoint:
+        """With psi = (beta, s), the profile has slope l_p and curvature l_pp + l_p,psi psi'."""
         mean, dispersion = self.mean, self.dispersion
-        failure = mean.failure or (dispersion and dispersion.failure)
+        failure = mean.failure or (dispersion and dispersion.failure) or None
+        if dispersion and not failure and abs(dispersion.best.evaluated_at) > LARGEST_LOG_PHI:
+            failure = "phi is out of range; rescale y"
+        log_determinant = math.nan if mean.factor is None else mean.factor.log_determinant()
+        pearson = 0.0 if mean.is_exact_fit else mean.pearson
+        fitted = (mean.p, mean.beta, mean.slope, failure, pearson, log_determinant)
         if failure or dispersion is None:
-            return ProfilePoint(mean.p, mean.beta, mean.slope, failure or None, mean.pearson)
-        mode = dispersion.best
-        if abs(mode.evaluated_at) > LARGEST_LOG_PHI:
-            return ProfilePoint(mean.p, mean.beta, mean.slope, "phi is out of range; rescale y")
-        _, _, by_p, by_ss, by_sp, by_pp = mode.normaliser
+            return ProfilePoint(*fitted)
+        mode, normaliser = dispersion.best, dispersion.best.normaliser
         value, first, second = (x * math.exp(-mode.evaluated_at) for x in mean.deviance)
-        by_ss, by_sp = by_ss - value, by_sp + first
+        by_ss, by_sp = normaliser.ss - value, normaliser.sp + first
         return ProfilePoint(
-            mean.p,
-            mean.beta,
-            mean.slope,
-            None,
-            mean.pearson,
+            *fitted,
             loglik=mode.loglik,
-            slope=by_p - first + by_sp * mode.step,
-            curvature=by_pp - second - by_sp * by_sp / by_ss,
-            log_phi=mode.evaluated_at + mode.step,
-            log_phi_slope=-by_sp / by_ss,
+            slope=normaliser.p - first + by_sp * mode.step,
+            curvature=normaliser.pp - second - by_sp * by_sp / by_ss,
+            gamma=np.array([mode.evaluated_at + mode.step]),
+            gamma_slope=np.array([-by_sp / by_ss]),
+            gamma_information=-by_ss,
         )
 
 
 EXACT_FIT = "the means equal the responses, so there is no variation left to describe"
-SAMPLE_ROWS = 100_000  # of positive responses, and as many of the others
+# Of positive responses, and as many of the others: the fit of these leaves about two Newton steps.
+SAMPLE_ROWS = 100_000
 
 
 def start_from(points: Sequence[ProfilePoint], p: float) -> Start:
@@ -129,35 +153,50 @@ def start_from(points: Sequence[ProfilePoint], p: float) -> Start:
         return Start(p)
     after = bisect.bisect(points, p, key=lambda point: point.p)
     a, b = points[max(after - 1, 0)], points[min(after, len(points) - 1)]
-    if a is b:
-        beta, log_phi = a.beta + (p - a.p) * a.beta_slope, a.log_phi + (p - a.p) * a.log_phi_slope
-    else:
-        width = b.p - a.p
-        t = (p - a.p) / width
+    share, from_a, from_b = 0.0, p - a.p, 0.0
+    if a is not b:
+        width, t = b.p - a.p, (p - a.p) / (b.p - a.p)
         share, from_a, from_b = (
             t * t * (3 - 2 * t),
             width * t * (1 - t) ** 2,
             width * t * t * (t - 1),
         )
-        beta = a.beta + share * (b.beta - a.beta) + from_a * a.beta_slope + from_b * b.beta_slope
-        log_phi = a.log_phi + share * (b.log_phi - a.log_phi)
-        log_phi += from_a * a.log_phi_slope + from_b * b.log_phi_slope
+    beta = a.beta + share * (b.beta - a.beta) + from_a * a.beta_slope + from_b * b.beta_slope
+    log_phi = a.log_phi + share * (b.log_phi - a.log_phi)
+    log_phi += float(from_a * a.gamma_slope[0] + from_b * b.gamma_slope[0])
     return Start(p, beta, log_phi if math.isfinite(log_phi) else None)
 
 
-def fit_outwards(
-    problem: Problem, powers: Sequence[float], method: str | None, tolerance: float
+def fit_powers(
+    problem: Problem,
+    powers: Sequence[float],
+    known: Sequence[ProfilePoint],
+    method: str | None,
+    tolerance: float = TIGHT,
+    n_absorbed: float = 0,
 ) -> list[ProfilePoint]:
-    """One cold fit, whose tangent starts all the others. The result is in the powers' order."""
+    """Fits at these powers, in their order, each from the best start there is."""
+    options = (method, tolerance, n_absorbed)
+    has_coefficients = len(problem.active.raw) > 0
+    if has_coefficients and not (known or problem.rows.in_memory):
+        return optimise(problem, _starts_from_sample(problem, powers, method), *options)
+    if known or len(powers) == 1 or not has_coefficients:
+        return optimise(problem, [start_from(known, p) for p in powers], *options)
+    # One cold fit in the middle of the usual range, whose tangent starts all the others.
     first = min(range(len(powers)), key=lambda k: abs(powers[k] - 1.55))
-    (seed,) = optimise(problem, [Start(powers[first])], method, tolerance)
+    (seed,) = optimise(problem, [Start(powers[first])], *options)
     known = [] if seed.failure else [seed]
-    starts = [start_from(known, p) for k, p in enumerate(powers) if k != first]
-    others = optimise(problem, starts, method, tolerance)
+    others = optimise(problem, [start_from(known, p) for p in powers if p != seed.p], *options)
     return [*others[:first], seed, *others[first:]]
 
 
-def starts_from_sample(
+def converged(point: ProfilePoint) -> ProfilePoint:
+    if point.failure:
+        raise ConvergenceError(f"the fit at p = {point.p!r} did not converge: {point.failure}")
+    return point
+
+
+def _starts_from_sample(
     problem: Problem, powers: Sequence[float], method: str | None
 ) -> list[Start]:
     """Fit an even sample where the rows are, which saves several passes over all of them."""
@@ -194,5 +233,5 @@ def _fit_sample(
     ):
         return [Start(p) for p in powers]
     problem = replace(problem, rows=MemoryRows([sample]), summary=summary)
-    points = fit_outwards(problem, powers, method, tolerance=1e-5 * summary.count)
+    points = fit_powers(problem, powers, [], method, tolerance=1e-5 * summary.count)
     return [Start(point.p) if point.failure else start_from([point], point.p) for point in points]

@@ -48,8 +48,10 @@ def inverse_link(eta: Floats, k: float) -> Floats:
 Indices: TypeAlias = NDArray[np.intp]
 
 ALWAYS_ZERO = SCALARS - 1
-# A category with no more coefficients than this is not worth eliminating first.
+# With no more coefficients than this, eliminating a category first costs more in numpy's calls
+# than it saves in the factorisation.
 FEW_LEVELS = 48
+SLICE_ROWS = 1 << 17  # keeps numpy's temporary arrays to a megabyte each
 
 
 class Request(NamedTuple):
@@ -208,6 +210,12 @@ class LinearPredictor:
         for codes, cells in zip(columns.codes, columns.cells, strict=True):
             parts.append(sparse.csr_array((np.ones(n), codes, np.arange(n + 1)), (n, cells)))
         return sparse.hstack(parts, format="csr")
+
+
+def slices(chunk: Chunk) -> list[Chunk]:
+    if len(chunk.y) <= SLICE_ROWS:
+        return [chunk]
+    return [chunk.take(slice(k, k + SLICE_ROWS)) for k in range(0, len(chunk.y), SLICE_ROWS)]
 
 
 @dataclass(frozen=True, slots=True)

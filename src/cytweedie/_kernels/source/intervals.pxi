@@ -60,3 +60,89 @@ cdef double quantile_residual(
     if at.log_cdf < at.log_sf:
         return normal_quantile(at.log_cdf)
     return -normal_quantile(at.log_sf)
+
+
+cdef enum:
+    GAUSS = 5  # nodes of the rule below
+
+# Gauss and Legendre's rule on (-1, 1), with weights that add up to 1.
+cdef double[GAUSS] GAUSS_NODES = [
+    -0.906179845938664, -0.5384693101056831, 0, 0.5384693101056831, 0.906179845938664
+]
+cdef double[GAUSS] GAUSS_WEIGHTS = [
+    0.11846344252809454, 0.23931433524968324, 64. / 225, 0.23931433524968324, 0.11846344252809454
+]
+
+
+cdef void integrate_steps(
+    Workspace* w, const Block* rows, int pieces, Output out
+) noexcept nogil:
+    """log P(round(Y) = rows.y), by quadrature in log y. NaN where the rule cannot be trusted.
+
+    The same nodes give the integrand's Legendre coefficients of degrees 3 and 4. With those below
+    the limits here, the rule errs by under 1e-10 on an exponential or on a Gaussian peak.
+    """
+    cdef double[BLOCK] y, centre, half, first, values, total, cubic, quartic, doubt
+    cdef Block nodes = rows[0]
+    cdef double x, term, by_cubic, by_quartic, weight, peak_width
+    cdef int i, k, piece, n = rows.n
+    nodes.y = y
+    for i in range(n):
+        half[i] = 0.5 * vlog1p(1 / (rows.y[i] - 0.5)) / pieces
+        centre[i] = vlog(rows.y[i] - 0.5) + half[i]
+        # Spikes are sqrt((p - 1) phi y^(p - 2)) wide, and none may slip between two nodes.
+        peak_width = sqrt((rows.p[i] - 1) * rows.phi[i] * vexp((rows.p[i] - 2) * centre[i]))
+        doubt[i] = 0. if half[i] < peak_width else NAN
+        total[i] = 0
+    for piece in range(pieces):
+        for i in range(n):
+            cubic[i] = quartic[i] = 0
+        for k in range(GAUSS):
+            x, weight = GAUSS_NODES[k], GAUSS_WEIGHTS[k]
+            by_cubic = 3.5 * x * (5 * x * x - 3)
+            by_quartic = 9. / 8 * ((35 * x * x - 30) * x * x + 3)
+            for i in range(n):
+                y[i] = vexp(centre[i] + half[i] * (2 * piece + x))
+            log_density_block(w, &nodes, values)
+            for i in range(0 if piece or k else n):
+                first[i] = values[i]
+            for i in range(n):
+                term = weight * y[i] * vexp(values[i] - first[i])
+                total[i] += term
+                cubic[i] += term * by_cubic
+                quartic[i] += term * by_quartic
+        for i in range(n):
+            doubt[i] += fabs(cubic[i]) / 1e-2 + fabs(quartic[i]) / 1e-3
+    for i in range(n):
+        term = first[i] + vlog(2 * half[i] * total[i])
+        out[i] = term if (doubt[i] < total[i]) & (total[i] < 1e100) else NAN
+
+
+cdef void log_step_probabilities(
+    Workspace* w, const Block* b, const double* count, const double* mu, const double* phi,
+    Output out,
+) noexcept nogil:
+    """log P(round(Y) = count) for counts from 1, in the rows whose mu is not NaN."""
+    cdef double[5][BLOCK] kept
+    cdef int[BLOCK] index
+    cdef Block rows = b[0]
+    cdef int i, left = 0, pieces = 1
+    rows.y, rows.mu, rows.phi, rows.p = kept[0], kept[1], kept[2], kept[3]
+    rows.same_phi, rows.method, rows.total_rows = False, EXACT, GAUSS * b.total_rows
+    for i in range(b.n):
+        index[left] = i
+        left += mu[i] == mu[i]
+    while left and pieces <= 9:
+        rows.n, left = left, 0
+        gather(rows.n, index, count, kept[0])
+        gather(rows.n, index, mu, kept[1])
+        gather(rows.n, index, phi, kept[2])
+        gather(rows.n, index, b.p, kept[3])
+        integrate_steps(w, &rows, pieces, kept[4])
+        for i in range(rows.n):
+            out[index[i]] = kept[4][i]
+            index[left] = index[i]
+            left += kept[4][i] != kept[4][i]
+        pieces *= 3
+    for i in index[:left]:
+        out[i] = log_rounded(w, count[i], mu[i], phi[i], b.p[i], 1)

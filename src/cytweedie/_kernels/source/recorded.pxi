@@ -1,7 +1,345 @@
-# Values recorded to a step.
+# Values recorded as whole steps: K = round(Y), in units of the step, for p > 1.
+#
+# A model's mean is that of K. Where the step is coarse this is far from the *latent* mean, that
+# of Y, which is therefore solved for.
+
+cdef enum:
+    HARMONICS = 24  # of a Fourier series, taken at a time
+    MOST_HARMONICS = 4 * HARMONICS
+    MOST_TAILS = 100000  # a sum of tails needs 16 for each step of standard deviation
+
+# Euler's transformation: the binomial average of the last twelve partial sums. It errs by 1e-11
+# on an alternating series with smooth terms. Filled once, at import.
+cdef double[HARMONICS + 2] euler_weights
 
 
-cdef void recorded_block(Workspace* w, const Block* b, double* out) noexcept nogil:
-    cdef Py_ssize_t i
+cdef void prepare_euler() noexcept nogil:
+    cdef int k, order = HARMONICS // 2 - 1
+    cdef double share = 0.5 ** order
+    for k in range(HARMONICS + 2):
+        euler_weights[k] = k <= order + 1
+    for k in range(order):
+        euler_weights[order + 2 + k] = euler_weights[order + 1 + k] - share
+        share *= (order - k) / (k + 1.)
+
+
+prepare_euler()
+
+
+cdef struct Turn:
+    double cosine_less_one
+    double sine
+
+
+cdef inline Turn turn_by(double angle) noexcept nogil:
+    cdef double half_turns = (angle * (1 / PI) + ROUNDER) - ROUNDER
+    cdef double rest = angle - half_turns * PI
+    cdef bint is_odd = half_turns != 2 * ((0.5 * half_turns + ROUNDER) - ROUNDER)
+    cdef double cosine = cosine_series(rest * rest, 1)
+    cdef double sine = rest * (1 + cosine_series(rest * rest, 2))
+    return Turn(-2 - cosine if is_odd else cosine, -sine if is_odd else sine)
+
+
+cdef struct Moments:
+    # Of K.
+    double log_mean
+    double slope  # of that, in the log of the latent mean; NaN if it is not known
+    double variance
+
+
+cdef Moments moments_by_fourier(double mu, double phi, double p) noexcept nogil:
+    """From the Fourier series of the rounding error e = K - Y. NaN where that converges slowly.
+
+    e is the sum of (-1)^j sin(2 pi j Y) / (pi j), so its moments follow from the characteristic
+    function, exp(mu ((1 - i t scale)^-shape - 1) / (shape scale)) for gamma jumps of that shape
+    and scale. The same formula holds from p = 2 up.
+    """
+    cdef double[HARMONICS] error, product, square  # terms of E e, E (Y - mu) e / mu and E e^2
+    cdef double q = p - 1, shape = (2 - p) / q if p != 2 else 1e-30
+    cdef double scale = phi * q * exp(q * log(mu)), rate = mu / (scale * shape)
+    cdef double variance = mu * scale / q, bias = 0, cross = 0, spread = 1. / 12
+    cdef double j, x, growth, size, real, imaginary, tapered, doubt
+    cdef Turn jump, whole
+    cdef int k, done = 0
+    while done < MOST_HARMONICS:
+        for k in range(HARMONICS):
+            j = done + k + 1
+            x = 2 * PI * j * scale
+            growth = vexpm1(-0.5 * shape * vlog1p(x * x))
+            jump = turn_by(shape * vangle(x, 1))
+            real = growth + (1 + growth) * jump.cosine_less_one
+            imaginary = (1 + growth) * jump.sine
+            size = vexp(rate * real) * (2 * (k & 1) - 1) / (PI * j)
+            whole = turn_by(smaller(rate * imaginary, 1e15))
+            error[k] = size * whole.sine
+            square[k] = size * (1 + whole.cosine_less_one) / (PI * j)
+            product[k] = size * (
+                whole.sine * (1 + real - x * imaginary)
+                + (1 + whole.cosine_less_one) * (imaginary + x * (1 + real))
+            ) / (1 + x * x) - error[k]
+        done += HARMONICS
+        # Two moves of the taper, since one may leave the sum unchanged by accident.
+        tapered = inline_sum(HARMONICS, error, euler_weights)
+        doubt = fabs(tapered - inline_sum(HARMONICS, error, &euler_weights[1]))
+        doubt += 0.1 * fabs(tapered - inline_sum(HARMONICS, error, &euler_weights[2]))
+        # While a jump's phase has yet to unwind, small terms can be followed by larger ones.
+        x = 2 * PI * done * scale
+        if shape * vangle(1, x) > PI:
+            doubt += vexp(rate * vexpm1(-0.5 * shape * vlog1p(x * x))) - vexp(-rate)
+        if doubt < 1e-10 * smaller(mu, 1):
+            bias += tapered
+            cross = mu * (cross + inline_sum(HARMONICS, product, euler_weights))
+            spread += inline_sum(HARMONICS, square, euler_weights)
+            # In an exponential family, d E K / d mu = Cov(K, Y) / Var Y.
+            return Moments(
+                log(mu + bias), (1 + cross / variance) * mu / (mu + bias),
+                variance + 2 * cross + spread - bias * bias,
+            )
+        bias += inline_sum(HARMONICS, error, NULL)
+        cross += inline_sum(HARMONICS, product, NULL)
+        spread += inline_sum(HARMONICS, square, NULL)
+    return Moments(NAN, NAN, NAN)
+
+
+cdef Moments moments_by_tails(Workspace* w, double mu, double phi, double p) noexcept nogil:
+    """Sum the tails at the half steps, outwards from the whole number nearest to mu."""
+    cdef double centre = rint(mu), first = 0, second = 0, term
+    # Below half a step everything is relative to the first tail, which may underflow.
+    cdef double unit = 0 if centre else tails(w, 0.5, mu, phi, p).log_sf
+    cdef int k, side
+    for side in range(-1, 2, 2):
+        for k in range(MOST_TAILS):
+            if side < 0:
+                term = exp(tails(w, centre - k - 0.5, mu, phi, p).log_cdf)
+            else:
+                term = exp(tails(w, centre + k + 0.5, mu, phi, p).log_sf - unit)
+            first += side * term
+            second += (2 * k + 1) * term
+            if not term > 1e-13:
+                break
+    cdef double factor = exp(unit)
+    return Moments(unit + log(centre + first), NAN, factor * (second - factor * first * first))
+
+
+cdef Moments recorded_moments(Workspace* w, double mu, double phi, double p) noexcept nogil:
+    cdef Moments result = moments_by_fourier(mu, phi, p)
+    # The series gives a difference from mu, which cancels if nearly all is rounded away.
+    return result if result.log_mean > log(0.01 * mu) else moments_by_tails(w, mu, phi, p)
+
+
+cdef double log_latent_mean(
+    Workspace* w, double log_mean, double phi, double p, double guess
+) noexcept nogil:
+    """Newton's method, or the secant, inside the bracket that K <= 2 Y and |K - Y| <= 1/2 give."""
+    cdef double mean = exp(log_mean)
+    cdef double low = log(mean - 0.5) if mean > 1 else log_mean - LOG_2, high = log(mean + 0.5)
+    cdef double at = guess if low < guess < high else larger(log_mean, smaller(high, 0) - 2)
+    cdef double gap, step = INFINITY, last_step, before = NAN, gap_before = NAN, slope
+    cdef Moments moments
+    while high - low > 1e-14:
+        moments = recorded_moments(w, exp(at), phi, p)
+        gap = moments.log_mean - log_mean
+        low, high = (low, at) if gap > 0 else (at, high)
+        slope = moments.slope
+        if slope != slope:
+            slope = (gap - gap_before) / (at - before) if before == before else 2 + fabs(log_mean)
+        before, gap_before = at, gap
+        last_step, step = step, -gap / slope
+        # Newton's method squares the error, unless K's mean is a staircase with sharp corners.
+        if fabs(gap) < 1e-13 or (fabs(gap) + fabs(step) < 1e-7 and slope == moments.slope):
+            return at + step if low <= at + step <= high else at
+        if not (low < at + step < high and fabs(step) < 0.7 * fabs(last_step)):
+            step = 0.5 * (low + high) - at
+        at += step
+    return at
+
+
+cdef inline double log_zero_probability(
+    Workspace* w, double log_mu, double phi, double p
+) noexcept nogil:
+    return tails(w, 0.5, exp(log_mu), phi, p).log_cdf
+
+
+# At one p, the latent mean and P(K = 0) are smooth functions of log E K and log phi. So many rows
+# share polynomials in those two, on square cells that are built when a row first needs them. A
+# cell that fails its check is cut into four; past the finest cut, its rows are solved one by one.
+
+cdef enum:
+    SIDE = 8  # nodes along each side of a cell
+    ROOTS = 64  # uncut cells along each side of the whole table
+    MOST_CELLS = 8192
+
+cdef const double CELL_WIDTH = 1
+# On the coefficients of highest degree, which are some twenty times the error.
+cdef const double CELL_TOLERANCE = 2e-7
+
+cdef double[SIDE] cell_nodes
+cdef double[SIDE][SIDE] cell_transform  # values to Chebyshev coefficients
+
+
+cdef void prepare_cells() noexcept nogil:
+    cdef int n, k
+    for n in range(SIDE):
+        cell_nodes[n] = cos(PI * (n + 0.5) / SIDE)
+        for k in range(SIDE):
+            cell_transform[n][k] = cos(PI * n * (k + 0.5) / SIDE) * (2. if n else 1.) / SIDE
+
+
+prepare_cells()
+
+
+cdef struct Cell:
+    # Chebyshev coefficients of the log latent mean, then of log(-log P(K = 0)).
+    double[2][SIDE][SIDE] series
+    bint passed
+    int32_t[4] quarters  # where they are among the cells; 0 until they are built
+
+
+cdef struct CellTable:
+    double p
+    int32_t used
+    int32_t[ROOTS * ROOTS] roots
+    Cell[MOST_CELLS] cells  # memory that is never touched costs nothing
+
+
+cdef void build_square(
+    Workspace* w, Cell* cell, double p, double log_mean, double log_phi, double half_width
+) noexcept nogil:
+    cdef double[2][SIDE][SIDE] values
+    cdef double[SIDE][SIDE] partial
+    cdef double phi, guess, doubt = 0
+    cdef double* row
+    cdef int i, j, k, output
+    for i in range(SIDE):
+        phi, row = exp(log_phi + half_width * cell_nodes[i]), values[0][i]
+        for j in range(SIDE):
+            guess = row[j - 1] if j else NAN
+            if i:  # as the row before moved
+                guess = values[0][i - 1][j] + (guess - values[0][i - 1][j - 1] if j else 0.)
+            row[j] = log_latent_mean(w, log_mean + half_width * cell_nodes[j], phi, p, guess)
+            values[1][i][j] = log(-log_zero_probability(w, row[j], phi, p))
+    for output in range(2):
+        for i in range(SIDE):
+            for k in range(SIDE):
+                partial[k][i] = inline_sum(SIDE, values[output][i], cell_transform[k])
+        for i in range(SIDE):
+            for k in range(SIDE):
+                cell.series[output][i][k] = inline_sum(SIDE, partial[k], cell_transform[i])
+        for k in range(SIDE):
+            doubt += fabs(cell.series[output][SIDE - 1][k]) + fabs(cell.series[output][k][SIDE - 1])
+    cell.passed = doubt < CELL_TOLERANCE
+    memset(cell.quarters, 0, sizeof(cell.quarters))
+
+
+cdef inline double read_square(const double* series, double u, double v) noexcept nogil:
+    """Clenshaw's recurrence, down the rows at v and then along the result at u."""
+    cdef double[SIDE] near, far
+    cdef double first = 0, second = 0
+    cdef int i, k
+    for k in range(SIDE):
+        near[k] = far[k] = 0
+    for i in range(SIDE - 1, 0, -1):
+        for k in range(SIDE):
+            near[k], far[k] = (series[i * SIDE + k] - far[k]) + 2 * v * near[k], near[k]
+    for k in range(SIDE):
+        near[k] = (series[k] - far[k]) + v * near[k]
+    for k in range(SIDE - 1, 0, -1):
+        first, second = (near[k] - second) + 2 * u * first, first
+    return (near[0] - second) + u * first
+
+
+cdef double look_up(
+    Workspace* w, CellTable* table, int cuts, double log_mean, double log_phi, bint of_zero
+) noexcept nogil:
+    """One of a cell's two functions; NaN if the table does not have it."""
+    cdef double x = log_mean / CELL_WIDTH + ROOTS // 2, y = log_phi / CELL_WIDTH + ROOTS // 2
+    if not (0 <= x < ROOTS and 0 <= y < ROOTS):
+        return NAN
+    cdef int32_t* place = &table.roots[<int>x * ROOTS + <int>y]
+    cdef double u = 2 * (x - <int>x) - 1, v = 2 * (y - <int>y) - 1, half = 0.5 * CELL_WIDTH
+    cdef Cell* cell
+    for _ in range(cuts + 1):
+        if not place[0]:
+            if table.used == MOST_CELLS:  # start afresh: no cell depends on the others
+                clear_cells(table, table.p)
+                return look_up(w, table, cuts, log_mean, log_phi, of_zero)
+            place[0] = table.used
+            table.used += 1
+            build_square(
+                w, &table.cells[place[0]], table.p, exact_centre(log_mean, u, half),
+                exact_centre(log_phi, v, half), half,
+            )
+        cell = &table.cells[place[0]]
+        if cell.passed:
+            return read_square(cell.series[of_zero][0], u, v)
+        place = &cell.quarters[2 * (u >= 0) + (v >= 0)]
+        u, v, half = 2 * u - (1 if u >= 0 else -1), 2 * v - (1 if v >= 0 else -1), 0.5 * half
+    return NAN
+
+
+cdef inline double exact_centre(double at, double place, double half) noexcept nogil:
+    """Of the cell around `at`, free of the rounding of whichever row met it first."""
+    return half * rint(at / half - place)
+
+
+cdef inline void clear_cells(CellTable* table, double p) noexcept nogil:
+    table.p, table.used = p, 1
+    memset(table.roots, 0, sizeof(table.roots))
+
+
+cdef int allowed_cuts(const Block* b) noexcept nogil:
+    """-1 for no table. Each cut needs up to four times the nodes, and so as many more rows."""
+    cdef int cuts = -1
+    cdef double rows = b.total_rows if b.same_p else 0
+    while rows >= 4 * SIDE * SIDE and cuts < 5:
+        cuts, rows = cuts + 1, rows / 4
+    return cuts
+
+
+cdef void recorded_block(Workspace* w, const Block* b, Output out) noexcept nogil:
+    """LOG_RECORDED, LATENT_MEAN or RECORDED_VARIANCE, where b.mu is the mean of the record."""
+    cdef double[BLOCK] count, log_mean, log_phi, mu, phi
+    cdef int i, cuts = allowed_cuts(b)
+    cdef bint of_zero, is_likelihood = b.operation == LOG_RECORDED
+    cdef double value, log_step
+    if cuts >= 0 and w.cells == NULL:
+        w.cells = malloc(sizeof(CellTable))
+        if w.cells != NULL:
+            (<CellTable*>w.cells).p = NAN
+    cdef CellTable* table = <CellTable*>w.cells if cuts >= 0 else NULL
+    if table != NULL and table.p != b.p[0]:
+        clear_cells(table, b.p[0])
     for i in range(b.n):
-        out[i] = NAN
+        log_step = vlog(b.extra[i])
+        count[i] = (b.y[i] / b.extra[i] + ROUNDER) - ROUNDER if is_likelihood else 1.
+        log_mean[i] = vlog(larger(b.mu[i], 1e-300)) - log_step
+        log_phi[i] = vlog(b.phi[i]) + (b.p[i] - 2) * log_step
+        phi[i] = vexp(log_phi[i])
+    for i in range(b.n):
+        mu[i], of_zero = NAN, count[i] == 0
+        if is_undefined(b.y[i], b.mu[i], b.phi[i], b.p[i]) or not (
+            b.p[i] > 1 and 0 < b.extra[i] < INFINITY
+        ):
+            out[i] = NAN
+        elif count[i] < 0 or count[i] == INFINITY or b.mu[i] == 0:
+            out[i] = 0. if of_zero or not is_likelihood else -INFINITY
+        else:
+            value = NAN
+            if table != NULL:
+                value = look_up(w, table, cuts, log_mean[i], log_phi[i], of_zero)
+            if value == value and of_zero:
+                out[i] = -vexp(value)
+                continue
+            if value != value:
+                value = log_latent_mean(w, log_mean[i], phi[i], b.p[i], NAN)
+            if of_zero:
+                out[i] = log_zero_probability(w, value, phi[i], b.p[i])
+            else:
+                mu[i] = vexp(value)
+    if is_likelihood:
+        log_step_probabilities(w, b, count, mu, phi, out)
+    for i in range(0 if is_likelihood else b.n):
+        if mu[i] == mu[i] and b.operation == LATENT_MEAN:
+            out[i] = mu[i] * b.extra[i]
+        elif mu[i] == mu[i]:
+            out[i] = recorded_moments(w, mu[i], phi[i], b.p[i]).variance * b.extra[i] * b.extra[i]

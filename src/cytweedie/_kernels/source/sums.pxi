@@ -204,11 +204,12 @@ cdef void add_normaliser_sums(
     if n <= 0:
         return
     log_dispersions_from(r, request.p, request.origin, t)
-    if request.kind == NORMALISER:
+    if request.kind != SADDLEPOINT_NORMALISER:
         w.terms_to_keep = KEPT_TERMS
         for i in range(n):
             p[i] = request.p
-        find_correction_jets(w, n, t, p, total_rows * n / r.n, jets)
+        total_rows = total_rows * n / r.n if request.kind == NORMALISER else 0
+        find_correction_jets(w, n, t, p, total_rows, jets)
     else:
         memset(jets, 0, n * WIDEST * sizeof(double))
     for i in range(n):
@@ -273,8 +274,9 @@ cdef bint add_sums(
     cdef bint needs_design = False
     for k in range(n_requests):
         needs_design |= requests[k].kind < NORMALISER
-        if requests[k].kind == NORMALISER and workspace(&scratches[k]) == NULL:
-            return False
+        if NORMALISER <= requests[k].kind <= SERIES_NORMALISER:
+            if workspace(&scratches[k]) == NULL:
+                return False
     if not open_design(&x, rows):
         return False
     while start < stop:

@@ -8,8 +8,11 @@ from scipy.optimize import brentq
 
 from cytweedie.solver.solve import ProfilePoint
 
-SAMPLES = [k / 8 for k in range(9)]
-JUMP = 1e-4  # in log-likelihood; less may be the fits' own error
+# A quintic has at most two peaks, and eighths tell apart any that are worth a fit.
+EIGHTHS = [k / 8 for k in range(9)]
+JUMP = 1e-4  # in log-likelihood; less may be the error of the scan's fits
+# Over less than this in z, the rounding error of the ends' values would shape the quintic.
+NARROW = 1e-4
 
 
 class PowerTransform:
@@ -36,13 +39,16 @@ class PowerTransform:
 
 
 class HermiteSegment:
-    """A position runs from 0 at `left` to 1 at `right`."""
+    """Hermite interpolation in z. A position runs from 0 at `left` to 1 at `right`."""
 
-    def __init__(self, scale: PowerTransform, left: ProfilePoint, right: ProfilePoint) -> None:
-        self.scale, self.left, self.right = scale, left, right
-        self.start = scale.z(left.p)
-        self.width = width = scale.z(right.p) - self.start
-        (slope, bend), (end_slope, end_bend) = scale.derivatives(left), scale.derivatives(right)
+    def __init__(self, transform: PowerTransform, left: ProfilePoint, right: ProfilePoint) -> None:
+        self.transform, self.left, self.right = transform, left, right
+        self.start = transform.z(left.p)
+        self.width = width = transform.z(right.p) - self.start
+        (slope, bend), (end_slope, end_bend) = (
+            transform.derivatives(left),
+            transform.derivatives(right),
+        )
         c1, c2 = slope * width, 0.5 * bend * width**2
         value = right.loglik - left.loglik - c1 - c2
         first = end_slope * width - c1 - 2 * c2
@@ -57,7 +63,10 @@ class HermiteSegment:
         self.peak = self._find_peak()
 
     def p(self, position: float) -> float:
-        return self.scale.p(self.start + position * self.width)
+        return self.transform.p(self.start + position * self.width)
+
+    def position(self, p: float) -> float:
+        return (self.transform.z(p) - self.start) / self.width
 
     def loglik(self, x: float) -> float:
         c1, c2, c3, c4, c5 = self.terms
@@ -78,18 +87,18 @@ class HermiteSegment:
     def _find_peak(self) -> float | None:
         """The position of the highest maximum inside."""
         left, right = self.left.slope, self.right.slope
-        if self.width < 1e-4:  # the values' rounding errors would dominate the quintic
+        if self.width < NARROW:
             return left / (left - right) if left > 0 > right else None
-        slopes = list(map(self.slope, SAMPLES))
+        slopes = list(map(self.slope, EIGHTHS))
         peaks = [
-            brentq(self.slope, SAMPLES[k], SAMPLES[k + 1])
-            for k in range(len(SAMPLES) - 1)
+            brentq(self.slope, EIGHTHS[k], EIGHTHS[k + 1])
+            for k in range(len(EIGHTHS) - 1)
             if slopes[k] > 0 >= slopes[k + 1]
         ]
         return max(peaks, key=self.loglik, default=None)
 
     def crossings(self, level: float) -> list[float]:
-        """The powers at which the piece passes through `level`."""
+        """The powers at which the segment passes through `level`."""
         ends = [0.0, 1.0] if self.peak is None else [0.0, self.peak, 1.0]
         gaps = [self.loglik(x) - level for x in ends[:-1]] + [self.right.loglik - level]
         found = []

@@ -1,0 +1,232 @@
+"""Recognise, from the responses alone, that they were rounded, and to what step.
+
+No model takes part, so all models of one response share one likelihood and their AICs compare.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from cytweedie.data.chunk import Chunk, Floats, Rows
+from cytweedie.distribution.recording import Recording
+
+LOWEST = 2048  # distinct values that are examined; counts in the hundreds have fewer
+SLACK = 1e-6  # relative; it covers float32, and rates written with seven digits
+FINEST = 1e-4  # of the smallest value; within SLACK, almost anything is a multiple of a finer step
+NOISE = 2e-3  # of a step; far narrower than the density's spikes, which are 10% wide at p = 1.01
+ON_GRID = 0.95  # the least share of rows; the rest may be imputed or corrected by hand
+TRACE = 0.45  # of a step; a smaller value is a code for "too little to measure"
+LEEWAY = 1.2  # on a second rounding's half step, for the error in an estimate of the first step
+REACH = 40  # multiples of the lowest value, up to which a first step is tried
+
+# Rounding matters in two ways. If the smallest value is within NEAR_ZERO steps, then others were
+# probably rounded to zero. And at p = 1.01 the density's spikes stay apart for about COARSE steps
+# (their ripple is 2 exp(-2 pi^2 k (p - 1)) at k steps), so below that they can lock onto the grid.
+NEAR_ZERO = 5
+COARSE = 30
+
+
+class Tally(NamedTuple):
+    """The lowest distinct positive values, with how many rows have each."""
+
+    values: Floats
+    counts: Floats
+
+    @staticmethod
+    def of(values: Floats, counts: Floats | None = None, blur: bool = False) -> Tally:
+        """With `blur`, values that are nearly equal count as the least of them."""
+        if counts is None:
+            values = np.sort(values)
+        else:
+            order = np.argsort(values)
+            values, counts = values[order], counts[order]
+        keys = np.rint(LOWEST * np.log(values)) if blur else values
+        edges = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [len(keys) > 0]]))
+        edges = edges[: LOWEST + 1]
+        upto = edges if counts is None else np.concatenate([[0], counts.cumsum()])[edges]
+        return Tally(values[edges[:-1]], (upto[1:] - upto[:-1]).astype(float))
+
+
+class Positives(NamedTuple):
+    """What is gathered of the positive responses."""
+
+    tallies: list[Tally]  # of the responses and, if there are weights, of their totals
+    n_rows: float
+    total_weight: float
+    largest_weight: float
+
+    @staticmethod
+    def of(chunk: Chunk) -> Positives:
+        positive = np.flatnonzero(chunk.y > 0)
+        y = chunk.y[positive]
+        counts = None if chunk.frequencies is None else chunk.frequencies[positive]
+        count = float(len(y) if counts is None else counts.sum())
+        if chunk.weights is None:
+            return Positives([Tally.of(y, counts)], count, count, 1.0)
+        weights = chunk.weights[positive]
+        total_weight = float((weights if counts is None else weights * counts).sum())
+        # Equal totals differ a little once they have been divided by weights and written down.
+        tallies = [Tally.of(y, counts), Tally.of(y * weights, counts, blur=True)]
+        return Positives(tallies, count, total_weight, float(weights.max(initial=0)))
+
+    def merge(self, other: Positives) -> Positives:
+        pairs = zip(self.tallies, other.tallies, (False, True), strict=False)
+        return Positives(
+            [
+                Tally.of(np.r_[a.values, b.values], np.r_[a.counts, b.counts], blur)
+                for a, b, blur in pairs
+            ],
+            self.n_rows + other.n_rows,
+            self.total_weight + other.total_weight,
+            max(self.largest_weight, other.largest_weight),
+        )
+
+
+def common_step(values: Floats) -> float:
+    """The greatest common divisor of positive numbers, by Euclid; 0 if it is negligible."""
+    if len(values) > 8 and not common_step(values[:8]):  # the usual case, found quickly
+        return 0.0
+    step = smallest = float(values.min())
+    while step > FINEST * smallest:
+        step = smallest / round(smallest / step)
+        remainders = np.abs(values - step * np.rint(values / step))
+        remainders = remainders[remainders > 2 * SLACK * values]
+        if not len(remainders):
+            return step
+        step = min(float(remainders.min()), step / 2)
+    return 0.0
+
+
+def _on_grid(values: Floats, step: float | Floats, error: float) -> NDArray[np.bool_]:
+    """Which values are within `error` of a multiple of the step, or are traces."""
+    gaps = np.abs(values - step * np.rint(values / step))
+    return (gaps <= LEEWAY * error + NOISE * step) | (values < TRACE * step)
+
+
+def _shortest(step: float, values: Floats, error: float) -> float:
+    """The decimal of fewest digits that fits these values as well as `step` does."""
+    fits = np.count_nonzero(_on_grid(values, step, error / LEEWAY))
+    for digits in range(6):
+        short = float(f"{step:.{digits}e}")
+        is_near = abs(short - step) <= error + SLACK * step
+        if is_near and np.count_nonzero(_on_grid(values, short, error / LEEWAY)) >= fits:
+            return short
+    return step
+
+
+def _first_step(tally: Tally, error: float) -> float:
+    """The step of a first rounding, whose multiples were later moved by up to `error`; or 0.
+
+    One of the two lowest values is taken for a few steps, and the steps that this allows are tried
+    on the next values. Every tied one must fit, and so many in all that chance would do as well
+    less than once in a million. Rows count only five to a value, since a heap is no evidence.
+    """
+    for anchor in tally.values[:2].tolist():
+        # Between the anchor's own multiple and the next, there is at most a stray row.
+        blur = 2 * LEEWAY * error + 2 * NOISE * anchor
+        start, stop, near = np.searchsorted(
+            tally.values, [anchor + blur, anchor * (1 + 1 / NEAR_ZERO) - blur, REACH * anchor]
+        )
+        if tally.counts[start:stop].sum() > 1:
+            continue
+        values, counts = (
+            tally.values[:near][: 5 * REACH],
+            np.minimum(tally.counts[:near][: 5 * REACH], 5),
+        )
+        window = anchor + (error + NOISE * anchor) * np.linspace(-1, 1, 16 * REACH)
+        for multiple in range(1, NEAR_ZERO + 1):
+            steps = window[window > 2 * LEEWAY * error * multiple] / multiple
+            if not len(steps):
+                break
+            fitting = _on_grid(values, steps[:, None], error) @ counts
+            best = steps[fitting == fitting.max()]
+            step = float(best[len(best) // 2])
+            fits, is_tried = _on_grid(values, step, error), values > 1.5 * anchor
+            if fitting.max() < ON_GRID * counts.sum() or (counts[~fits] > 1).any():
+                continue
+            hits, misses = counts[is_tried & fits].sum(), counts[is_tried & ~fits].sum()
+            chance = min(2 * (LEEWAY * error / step + NOISE), 1)
+            if hits and special.betainc(hits, misses + 1, chance) < 1e-6:
+                return _shortest(_refined(step, tally.values, error), tally.values, error)
+    return 0.0
+
+
+def _refined(step: float, values: Floats, error: float) -> float:
+    """By least squares, on ever higher multiples as the step becomes good enough to name them."""
+    for reach in (REACH, 10 * REACH, 100 * REACH):
+        near = values[(values < reach * step) & _on_grid(values, step, 1.5 * error)]
+        multiples = np.rint(near / step)
+        step = float(multiples @ near / (multiples @ multiples))
+    return step
+
+
+def _calls_for_correction(tally: Tally, step: float, n_positive: float) -> bool:
+    """Whether the values are tied and evenly spaced, and reach down to zero or fill their grid."""
+    multiples, counts = Tally.of(np.rint(tally.values / step), tally.counts)
+    multiples, counts = multiples[multiples > 0], counts[multiples > 0]
+    # Beside a value that five rows have, an empty cell is no accident.
+    common = np.flatnonzero(counts[:-1] >= 5)[:5]
+    if not (counts > 1).any() or (len(common) >= 3 and (np.diff(multiples)[common] > 1).all()):
+        return False
+    if multiples[0] <= NEAR_ZERO and (counts[:20] > 1).any():
+        return True
+    low, middle, high = np.searchsorted(counts.cumsum(), n_positive * np.array([0.025, 0.5, 0.975]))
+    if middle < len(counts) and multiples[middle] <= COARSE:
+        return True
+    tied = np.count_nonzero(counts[low : high + 1] > 1)
+    return high < len(counts) and 2 * tied > multiples[high] - multiples[low] + 1
+
+
+def _candidate(tally: Tally, n_positive: float, error: float = 0.0) -> Recording:
+    """`error` is for totals: how far a rounding of the rates may have moved them."""
+    tied = tally.values[tally.counts > 1]
+    precision = common_step(tally.values) or (common_step(tied) if len(tied) > 1 else 0.0)
+    lowest = tally.values[:20]
+    if not precision or lowest[-1] > (len(lowest) + 0.5) * precision:
+        step = _first_step(tally, precision / 2 + error)
+        if step > 1.2 * precision and _calls_for_correction(tally, step, n_positive):
+            is_converted = precision > 2 * NOISE * step
+            return Recording(step, precision=float(f"{precision:.6g}") if is_converted else 0.0)
+    if precision and _calls_for_correction(tally, precision, n_positive):
+        return Recording(_shortest(precision, tally.values, 0))
+    return Recording()
+
+
+def _agreement(chunk: Chunk, recording: Recording, error: float) -> Floats:
+    """The positive rows on the grid, their total in steps, and that of their nearest multiples."""
+    positive = chunk.y > 0
+    values = chunk.y[positive] * (chunk.weights[positive] if recording.of_totals else 1)  # type: ignore[index]
+    counts = _on_grid(values, recording.step, error + recording.precision / 2) * 1.0
+    if chunk.frequencies is not None:
+        counts *= chunk.frequencies[positive]
+    values = values / recording.step
+    return np.array([counts.sum(), (counts * values).sum(), (counts * np.rint(values)).sum()])
+
+
+def recognise(rows: Rows) -> Recording:
+    """One pass proposes a step from the lowest values, and a second tries it on all the rows."""
+    positives = rows.reduce(Positives.of, combine=Positives.merge)
+    of_y, n_positive = positives.tallies[0], positives.n_rows
+    candidates = []
+    for of_totals, tally in enumerate(positives.tallies):
+        if (tally.counts[: 5 * REACH] > 1).any():
+            error = positives.largest_weight * common_step(of_y.values) / 2 if of_totals else 0.0
+            recording = _candidate(tally, n_positive, error)
+            candidates.append((replace(recording, of_totals=bool(of_totals)), error))
+    if not candidates:
+        return Recording()
+    # If both were rounded, the coarser rounding is the one that matters; y wins a tie.
+    weight = positives.total_weight / n_positive * (1 + SLACK)
+    candidates.sort(key=lambda pair: -pair[0].steps(weight))
+    for recording, error in candidates:
+        if recording.step:
+            agreeing, total, of_multiples = rows.reduce(_agreement, recording, error).tolist()
+            if agreeing >= ON_GRID * n_positive:
+                gain = total / of_multiples if recording.precision else 1.0
+                return replace(recording, gain=gain)
+    return Recording()
