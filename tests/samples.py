@@ -35,9 +35,10 @@ def with_intercept(X):
     return np.column_stack([np.ones(len(X)), X])
 
 
-def assert_same_fit(actual, expected, tolerance=1e-7, figures=("coef", "coef_se")):
+def assert_same_fit(actual, expected, tolerance=1e-7, figures=("coef", "coef_se"), criteria=True):
     __tracebackhide__ = True
-    for name in ("p", "phi", "pearson_phi", "loglik", "deviance", "aic", "bic", *figures):
+    figures = ("aic", "bic", *figures) if criteria else figures
+    for name in ("p", "phi", "pearson_phi", "loglik", "deviance", *figures):
         assert_close(getattr(actual, name), getattr(expected, name), tolerance, figure=name)
 
 

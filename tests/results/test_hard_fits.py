@@ -73,7 +73,7 @@ def test_a_covariate_near_a_billion_in_an_interaction():
     seconds = 1e6 * DATA["x"]
     near, far = (model(DATA.assign(x=seconds + k), "y ~ x * zone").profile() for k in (0, 1e9))
     assert_same_profile(far, near, figures=())
-    with pytest.warns(tw.TweedieWarning, match=r"aliased.*x:zone\[T.b\].*Centre"):
+    with pytest.warns(tw.TweedieWarning, match=r"aliased.*x:zone\[T.b\]"):
         model(DATA.assign(x=DATA["x"] + 1e9), "y ~ x * zone").fit(1.5)
 
 
@@ -132,9 +132,12 @@ def test_a_level_whose_responses_are_all_zero(level, link, formula):
         profile = model(data, formula, link=link).profile()
     absent = model(data[~gone], formula, link=link).profile()
     assert len(caught) == 1
-    assert_same_profile(profile, absent, figures=())
+    assert_same_profile(profile, absent, figures=(), criteria=False)
     assert_close(profile.fit.predict(data[~gone]), absent.fit.predict(data[~gone]), 1e-7)
-    assert not np.any([profile.fit.predict(data[gone]), *profile.fit.predict_interval(data[gone])])
+    low, high = profile.fit.predict_interval(data[gone])
+    assert not np.any([profile.fit.predict(data[gone]), low])
+    assert (high > 0).all()
+    assert profile.fit.n_parameters == len(profile.fit.names) + 2
     assert (profile.fit.predict_zero(data[gone]) == 1).all()
     assert f"zone[{level}]" in profile.summary()
 
@@ -146,7 +149,7 @@ def test_a_level_of_zeros_as_numeric_dummies(level, form):
     with pytest.warns(tw.TweedieWarning, match="Every response is zero"):
         profile = tw.GLM(form(X), Y * ~gone).profile()
     absent = model(DATA[~gone]).profile()
-    assert_same_profile(profile, absent, figures=())
+    assert_same_profile(profile, absent, figures=(), criteria=False)
     assert_close(profile.fit.predict(form(X))[~gone], absent.fit.predict(DATA[~gone]), 1e-7)
     assert not profile.fit.predict(form(X))[gone].any()
 
@@ -165,7 +168,9 @@ def test_an_interaction_cell_of_zeros(cell):
     data["y"] *= data["cell"] != cell
     with pytest.warns(tw.TweedieWarning, match=rf"zone\[{cell[0]}\]:kind\[{cell[1]}\]"):
         fit = model(data, "y ~ zone * kind").fit(1.5)
-    assert_same_fit(fit, model(data[data["cell"] != cell], "y ~ cell").fit(1.5), figures=())
+    absent = model(data[data["cell"] != cell], "y ~ cell").fit(1.5)
+    assert_same_fit(fit, absent, figures=(), criteria=False)
+    assert_close(fit.aic, absent.aic + 2, 1e-7)
     assert_close(fit.predict(data), data.groupby("cell")["y"].transform("mean"), 1e-8)
 
 

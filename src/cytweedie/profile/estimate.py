@@ -153,8 +153,7 @@ def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float)
         options.method,
         cov,
         ridge,
-        resolution=likelihood.recording.step,
-        rounded_totals=likelihood.recording.of_totals,
+        recording=likelihood.recording,
         corrections=_corrections(likelihood),
     )
 
@@ -276,8 +275,7 @@ def build_profile(
             options.method,
             cov,
             p_estimated=True,
-            resolution=likelihood.recording.step,
-            rounded_totals=likelihood.recording.of_totals,
+            recording=likelihood.recording,
             corrections=corrections,
         )
         wanted = likelihood.adjusted or (not _can_adjust(problem) and bool(options.adjust))

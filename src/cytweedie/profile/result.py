@@ -319,7 +319,7 @@ class Profile:
             design = self.fit._coefficients.design
             title, table = (
                 f"{title}: {design.formula or design.response}",
-                tables.brief_table(self.fit),
+                tables.brief_table(self.fit.table()),
             )
         return Summary.of(title, facts, table, [*self.warnings, *self._remarks()])
 

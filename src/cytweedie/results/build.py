@@ -9,13 +9,20 @@ import numpy as np
 from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.distribution.density import loglik
+from cytweedie.distribution.recording import Recording
 from cytweedie.errors import ConvergenceError, NotEstimableError
+from cytweedie.results.covariance import Covariance
 from cytweedie.results.fit import Fit
-from cytweedie.solver.problem import Problem
+from cytweedie.results.zero_means import ZeroGroups
+from cytweedie.solver.problem import Problem, RemainingRows
 from cytweedie.solver.solve import EXACT_FIT, ProfilePoint
-from cytweedie.solver.sums import LinearPredictor
+from cytweedie.solver.sums import DataSummary, LinearPredictor
 
 COVARIANCES = ("pearson", "ml", "robust")
+EXACT_VALUES = Recording()
+# Shares of a deviance's natural size. Residuals below the first are rounding error, and no
+# response that can be zero is as precise as the second, a millionth of its mean.
+ROUNDING, IMPLAUSIBLE = 1e-25, 1e-12
 
 
 def build_fit(
@@ -25,32 +32,30 @@ def build_fit(
     cov: str = "pearson",
     ridge: float = 0.0,
     p_estimated: bool = False,
-    resolution: float = 0.0,
-    rounded_totals: bool = False,
+    recording: Recording = EXACT_VALUES,
     corrections: tuple[str, ...] = (),
 ) -> Fit:
     """One more pass at the maximum, for the deviance and the covariance."""
     linear, active, summary, p = problem.linear, problem.active, problem.summary, point.p
-    raw = active.to_raw(point.beta)
+    raw, penalty = active.to_raw(point.beta), problem.penalty
     kinds = [Sum.EXPECTED, Sum.SQUARED_SCORE][: 1 + (cov == "robust")]
     if cov == "robust":
         kinds.append(Sum.OBSERVED)
     sums, *robust = linear.add_up(problem.rows, [linear.request(kind, p, raw) for kind in kinds])
     deviance, pearson = 2 * sums.half_deviance, sums.pearson
-    if p <= 1 and not deviance > 1e-25 * summary.total_weight * max(
-        summary.y.high, -summary.y.low
-    ) ** (2 - p):
-        raise NotEstimableError(EXACT_FIT)
-
     information = active.matrix((robust[1] if robust else sums).products)
-    if problem.penalty is not None:
-        information = problem.penalty.added_to(information)
-    covariance = information.inverse()
-    if covariance is None:
+    if penalty is not None:
+        information = penalty.added_to(information)
+    factor = information.factor()
+    _require_variation(summary, deviance, p, 0 if penalty else len(point.beta))
+    if factor is None:
         raise ConvergenceError(f"at p = {p!r} the information is singular to working precision")
+    covariance = Covariance.inverse_of(factor)
     n_coef = float(len(point.beta))
-    if problem.penalty is not None:
-        n_coef -= float(covariance.diagonal() @ problem.penalty.diagonal)
+    if penalty is not None:
+        shifts = penalty.to_user
+        variances = covariance.diagonal() if shifts is None else covariance.variances(shifts)
+        n_coef -= float(variances @ penalty.diagonal)
     pearson_phi = pearson / (summary.count - n_coef)
 
     phi, value = math.exp(point.log_phi), point.loglik
@@ -58,12 +63,15 @@ def build_fit(
         phi = pearson_phi if p == 1 else deviance / summary.count
         value = problem.rows.reduce(_closed_loglik, linear, raw, 1.0 if p == 1 else phi, p)
         value = value if math.isfinite(value) else math.nan
-    elif problem.penalty is not None:
+    elif penalty is not None and not recording.step:
         value = problem.rows.reduce(_closed_loglik, linear, raw, phi, p, method)
     if robust:
-        covariance = covariance @ active.matrix(robust[0].products).times(covariance)
+        covariance = covariance.sandwich(active.matrix(robust[0].products))
     else:
-        covariance *= pearson_phi if cov == "pearson" else phi
+        covariance = covariance.scaled(pearson_phi if cov == "pearson" else phi)
+    zero_groups = None
+    if isinstance(problem.rows, RemainingRows):
+        zero_groups = ZeroGroups.of(problem.rows.whole, problem.coefficients, raw, p)
     return Fit(
         p=p,
         phi=phi,
@@ -77,13 +85,32 @@ def build_fit(
         cov_type=cov,
         ridge=ridge,
         p_estimated=p_estimated,
-        resolution=resolution,
-        rounded_totals=rounded_totals,
+        recording=recording,
+        corrections=corrections,
         _coefficients=problem.coefficients,
         _beta=point.beta,
         _covariance=covariance,
-        corrections=corrections,
+        _zero_groups=zero_groups,
     )
+
+
+def _require_variation(summary: DataSummary, deviance: float, p: float, rank: int) -> None:
+    """Refuse a fit that passes through its positive responses and gives the zeros no weight."""
+    largest = max(summary.y.high, -summary.y.low)
+    if p <= 1 and not deviance > ROUNDING * summary.total_weight * largest ** (2 - p):
+        raise NotEstimableError(EXACT_FIT)
+    if p < 1 or summary.positive == summary.count:
+        return
+    # A zero of typical weight, whose mean is a typical response, has 2 / (2 - p) times this.
+    typical = math.exp(
+        (summary.log_weight.total + (2 - p) * summary.log_y.total) / summary.positive
+    )
+    # With a coefficient for each positive response, all that is known of phi is in the zeros.
+    if deviance < typical * (1 if summary.positive <= rank else IMPLAUSIBLE):
+        raise NotEstimableError(
+            f"the fit passes through the {summary.positive:g} positive responses and gives the "
+            "zeros means of nearly 0, so no variation is left; simplify the model, or use a ridge"
+        )
 
 
 def _closed_loglik(
@@ -91,7 +118,8 @@ def _closed_loglik(
 ) -> float:
     y, mu, weights = chunk.y, linear.means(chunk, raw), chunk.weights
     if p == 1 and weights is not None:
-        # A rate times its exposure is a count only as nearly as the rate was written down.
+        # A rate times its exposure is a count only as nearly as the rate was written down:
+        # to seven digits, in single precision.
         counts = y * weights
         y = np.where(np.isclose(counts, counts.round(), rtol=1e-7, atol=0), counts.round(), counts)
         mu, weights = mu * weights, None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,16 +12,29 @@ import numpy as np
 from scipy import special
 
 from cytweedie.data.chunk import Floats
-from cytweedie.design import is_dask
+from cytweedie.data.pairing import column, is_dask
 from cytweedie.display import Summary, Table
+from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Result, Seed
 from cytweedie.errors import require
 from cytweedie.results import storage, tables
-from cytweedie.results.prediction import Predictor
+from cytweedie.results.covariance import Covariance
+from cytweedie.results.prediction import Parameters, Predictor
+from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.problem import CoefficientMap
 from cytweedie.solver.sums import link_name
 
 RESIDUALS = ("deviance", "pearson", "response", "quantile")
+STANDARD_ERRORS = {
+    "pearson": "from Pearson's phi",
+    "ml": "from the maximum-likelihood phi",
+    "robust": "sandwich",
+}
+CORRECTIONS = {
+    "adjustment": "phi is from the likelihood adjusted for the number of coefficients.",
+    "misfit": "The data are only roughly Tweedie, so comparisons of AIC and forecasts of the "
+    "tails are unsafe.",
+}
 
 
 def normal_score(level: float) -> float:
@@ -36,7 +49,9 @@ class Fit:
     """A Tweedie GLM at one power. It holds no training rows.
 
     Methods that take new rows `X` accept what the model was built from. Their `offset`, `weights`
-    and `y` are arrays or column names, and on Dask collections they return lazy arrays.
+    and `y` are arrays or column names, and on Dask collections they return lazy arrays. A row
+    whose mean the fit does not determine is refused. Weights that the model took by name come from
+    `X`; other weights must be given again, or as `weights=1`. A row of zero weight gives NaN.
 
     Attributes
     ----------
@@ -47,11 +62,13 @@ class Fit:
     loglik, deviance, aic, bic : float
         At p = 1 the log-likelihood is Poisson's, and NaN unless the responses are counts.
     names, coef, coef_se, cov
-        In the design's order, the intercept first. An aliased coefficient is NaN.
+        In the design's order, the intercept first. An aliased coefficient is NaN. One with no
+        finite estimate is inf or -inf, or NaN if it has no one limit.
     n_rows, n_left_out, df_model : number
-        Rows used, with their frequencies; rows of zero weight or frequency; the design's rank,
-        or the effective number of coefficients under a ridge.
-    resolution, rounded_totals
+        Rows used, with their frequencies; rows of zero weight or frequency; the number of
+        estimated coefficients, or their effective number under a ridge. The levels in `all_zero`
+        count in none of these, but do count in `n_parameters`, `aic` and `bic`.
+    resolution, rounded_totals, recording
         As in `Profile`. If the likelihood was that of rounded values, then `predict_zero`,
         quantiles, simulations and quantile residuals are those of rounded values too.
     corrections : tuple of str
@@ -77,13 +94,25 @@ class Fit:
     cov_type: str
     ridge: float
     p_estimated: bool
-    resolution: float
-    rounded_totals: bool
+    recording: Recording
     _coefficients: CoefficientMap
     # Of centred columns, so that a covariate far from zero costs no digits.
     _beta: Floats
-    _covariance: Floats
+    _covariance: Covariance
+    _zero_groups: ZeroGroups | None = None
     corrections: tuple[str, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached `cov`, which may be huge."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def resolution(self) -> float:
+        return self.recording.step
+
+    @property
+    def rounded_totals(self) -> bool:
+        return self.recording.of_totals
 
     @property
     def names(self) -> list[str]:
@@ -109,15 +138,16 @@ class Fit:
 
     @cached_property
     def cov(self) -> Floats:
-        coefficients = self._coefficients
-        estimated = coefficients.uncentre(coefficients.uncentre(self._covariance).T)
-        cov = np.full((len(self.coef),) * 2, np.nan)
-        cov[np.ix_(coefficients.positions, coefficients.positions)] = estimated
+        """Built when it is first asked for: nothing else needs the dense matrix."""
+        cov = self._covariance.dense(self._coefficients.matrix()[:, self._coefficients.raw])
+        unknown = ~np.isfinite(self.coef)
+        cov[unknown] = cov[:, unknown] = np.nan
         return cov
 
-    @property
+    @cached_property
     def coef_se(self) -> Floats:
-        return np.sqrt(self.cov.diagonal())
+        errors = tables.standard_errors(self._coefficients, self._covariance)
+        return np.where(np.isfinite(self.coef), errors, np.nan)
 
     @property
     def df_resid(self) -> float:
@@ -125,8 +155,9 @@ class Fit:
 
     @property
     def n_parameters(self) -> float:
-        """The coefficients, phi unless p = 1, and p if it was estimated."""
-        return self.df_model + (self.p != 1) + self.p_estimated
+        """The coefficients, of all-zero levels too; phi unless p = 1; and p if it was estimated."""
+        infinite = self._coefficients.rank - len(self._beta)
+        return self.df_model + infinite + (self.p != 1) + self.p_estimated
 
     @property
     def aic(self) -> float:
@@ -134,19 +165,43 @@ class Fit:
 
     @property
     def bic(self) -> float:
-        return math.log(self.n_rows) * self.n_parameters - 2 * self.loglik
+        n_rows = self.n_rows + self._coefficients.n_separated
+        return math.log(n_rows) * self.n_parameters - 2 * self.loglik
 
     def table(self, level: float = 0.95) -> Table:
-        """Coefficients with Wald intervals; under the log link, relativities and base levels."""
-        return tables.coefficient_table(self, normal_score(level))
+        """Coefficients with Wald intervals; under the log link, relativities and base levels.
+
+        Further rows at the end name the empty and the all-zero cells that have no coefficient of
+        their own. If those make some coefficient infinite, as an all-zero base level does, then a
+        row marked "among the other rows" gives the value that takes its place outside them.
+        """
+        z = normal_score(level)
+        return tables.coefficient_table(self._coefficients, self._beta, self._covariance, z)
 
     def term_tests(self) -> Table:
         """For each term, the Wald test that all its coefficients are zero."""
-        return tables.term_tests(self)
+        return tables.term_tests(self._coefficients, self._beta, self._covariance)
 
     def summary(self) -> Summary:
         """Text for a terminal, which a notebook shows as HTML."""
-        return tables.summary(self)
+        design = self._coefficients.design
+        likelihood = f"of {self.recording.describe()}" if self.resolution else self.method
+        facts = {
+            "rows": tables.describe_rows(self.n_rows, self.n_left_out),
+            "link": self.link,
+            "p": f"{self.p:.6f} (estimated)" if self.p_estimated else f"{self.p:g} (given)",
+            "phi": f"{self.phi:#.6g} (Pearson's: {self.pearson_phi:#.6g})",
+            "deviance": f"{self.deviance:.10g} on {self.df_resid:,.10g} degrees of freedom",
+            "log-likelihood": f"{self.loglik:.4f} ({likelihood})",
+            "AIC, BIC": f"{self.aic:.2f}, {self.bic:.2f}",
+            "standard errors": f"{STANDARD_ERRORS[self.cov_type]}; 95% intervals",
+        }
+        if self.ridge:
+            facts["ridge"] = f"{self.ridge:g}"
+        notes = self._coefficients.notes()
+        notes += [CORRECTIONS[name] for name in self.corrections if name in CORRECTIONS]
+        title = f"Tweedie GLM: {design.formula or design.response}"
+        return Summary.of(title, facts, tables.brief_table(self.table()), notes)
 
     def __repr__(self) -> str:
         return f"<Fit p={self.p:.6g} phi={self.phi:.6g} with {len(self.names)} coefficients>"
@@ -162,25 +217,30 @@ class Fit:
         return self._ask(Predictor.mean, X, offset)
 
     def predict_interval(self, X: Any, *, offset: Any = None, level: float = 0.95) -> Result:
-        """A confidence interval for each mean, as (low, high). It holds p fixed."""
+        """A confidence interval for each mean, as (low, high). It holds p fixed.
+
+        For a mean of 0 it runs from 0 to the likelihood ratio's upper limit.
+        """
         ends = self._ask(partial(Predictor.interval, z=normal_score(level)), X, offset, n_outputs=2)
-        return ends[:, 0], ends[:, 1]
+        return column(ends, 0), column(ends, 1)
 
     def predict_zero(self, X: Any, *, offset: Any = None, weights: Any = None) -> Result:
         """P(Y = 0) for each new row."""
-        return self._ask(Predictor.zero, X, offset, weights)
+        return self._ask(Predictor.zero, X, offset, self._weights(weights))
 
     def predict_quantile(
         self, X: Any, q: Any, *, offset: Any = None, weights: Any = None
     ) -> Result:
         """The q-quantile of each new row's response; a list of q gives a column for each."""
-        return self._ask(partial(Predictor.quantile, q=q), X, offset, weights, n_outputs=np.size(q))
+        question = partial(Predictor.quantile, q=q)
+        return self._ask(question, X, offset, self._weights(weights), n_outputs=np.size(q))
 
     def simulate(
         self, X: Any, *, offset: Any = None, weights: Any = None, rng: Seed = None
     ) -> Result:
         """One random response for each new row."""
-        return self._ask(Predictor.simulate, X, offset, weights, rng=np.random.default_rng(rng))
+        weights, rng = self._weights(weights), np.random.default_rng(rng)
+        return self._ask(Predictor.simulate, X, offset, weights, rng=rng)
 
     def residuals(
         self,
@@ -194,20 +254,21 @@ class Fit:
     ) -> Result:
         """Residuals of kind "deviance", "pearson", "response" or (randomised) "quantile".
 
-        Without `y`, the model's response is taken from `X`. So are its weights, if they were
-        given by name.
+        Without `y`, the model's response is taken from `X`.
         """
         if kind not in RESIDUALS:
             raise ValueError(f"kind must be one of {list(RESIDUALS)}, not {kind!r}")
         design = self._coefficients.design
         y = design.response if y is None else y
-        weights = design.weights_name if weights is None else weights
+        if kind != "response" or design.weights_name is not None:
+            weights = self._weights(weights)
         question = partial(Predictor.residuals, kind=kind)
         return self._ask(question, X, offset, weights, y, rng=np.random.default_rng(rng))
 
     def plot_qq(self, X: Any, y: Any = None, *, ax: Any = None, **options: Any) -> Any:
         """A normal Q-Q plot of the quantile residuals; `options` go to `residuals`."""
         residuals = np.sort(np.asarray(self.residuals(X, y, kind="quantile", **options)))
+        residuals = residuals[~np.isnan(residuals)]
         expected = special.ndtri((np.arange(len(residuals)) + 0.5) / len(residuals))
         if ax is None:
             ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
@@ -219,12 +280,29 @@ class Fit:
     def design(self, X: Any, *, sparse: bool = False) -> Any:
         """The design matrix of new rows in memory, with a column for each of `names`."""
         design, linear = self._coefficients.design, self._coefficients.linear
-        matrix = linear.matrix(design.encode(X, 0.0)[0], centred=False)[:, design.raw_index]
+        columns = design.encode(X, 0.0, shifted=False)[0]
+        matrix = linear.matrix(columns, centred=False)[:, design.raw_index]
         return matrix if sparse else matrix.toarray()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as JSON, which `cytweedie.load` reads."""
-        storage.write(self, path)
+        storage.write(self.__getstate__(), path)
+
+    def _weights(self, weights: Any) -> Any:
+        design = self._coefficients.design
+        if weights is None and design.has_weights and design.weights_name is None:
+            raise ValueError(
+                "the model was fitted with weights, so new rows need weights=; "
+                "pass weights=1 to describe rows of weight 1"
+            )
+        return design.weights_name if weights is None else weights
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        # The likelihood of counts is Poisson's, whatever Pearson's phi is.
+        phi = 1.0 if self.p == 1 and math.isfinite(self.loglik) else self.phi
+        estimates = (self._coefficients, self._beta, self._covariance, self._zero_groups)
+        return Parameters(*estimates, self.p, phi, self.recording)
 
     def _ask(
         self,
@@ -236,22 +314,27 @@ class Fit:
     ) -> Result:
         """`vectors` are the offset, the weights, and then the question's own."""
         if not any(map(is_dask, (X, *vectors))):
-            return _answer(self, question, rng, 0, X, *vectors)
+            return _answer(self._parameters, question, rng, 0, X, *vectors)
         from cytweedie.data.dask_rows import map_partitions
 
         seed = None if rng is None else int(rng.integers(1 << 63))
-        answer = partial(_answer, self, question, seed)
+        answer = partial(_answer, self._parameters, question, seed)
         return map_partitions(answer, X, *vectors, n_outputs=n_outputs)
 
 
 def _answer(
-    fit: Fit, question: Any, rng: np.random.Generator | int | None, part: int, X: Any, *vectors: Any
+    fit: Parameters,
+    question: Any,
+    rng: np.random.Generator | int | None,
+    part: int,
+    X: Any,
+    *vectors: Any,
 ) -> Floats:
     rows = Predictor(fit, X, *vectors[:2])
     if rng is None:
-        return question(rows)
+        return rows.spread(question(rows))
     generator = np.random.default_rng([rng, part]) if isinstance(rng, int) else rng
-    return question(rows, *vectors[2:], rng=generator)
+    return rows.spread(question(rows, *vectors[2:], rng=generator))
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -269,4 +352,4 @@ def load(path: str | os.PathLike[str]) -> Fit:
     ...     tw.load(path).p
     1.5
     """
-    return storage.read(path, Fit)
+    return Fit(**storage.read(path))

@@ -2,151 +2,163 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import special
 
-from cytweedie.data.chunk import Columns, Floats
-from cytweedie.distribution import sampling, tails
+from cytweedie.data.chunk import Floats
+from cytweedie.data.pairing import is_scalar
 from cytweedie.distribution.deviance import unit_deviance
-from cytweedie.solver.identify import is_separated
+from cytweedie.distribution.law import Tweedie
+from cytweedie.distribution.recording import Recording
+from cytweedie.results.covariance import NUMBERS_AT_ONCE, Covariance
+from cytweedie.results.zero_means import ZeroGroups
+from cytweedie.solver.identify import Mask, depths
+from cytweedie.solver.problem import CoefficientMap
 from cytweedie.solver.sums import inverse_link, link_name
 
-if TYPE_CHECKING:
-    from cytweedie.results.fit import Fit
 
-PRODUCTS_AT_ONCE = 1 << 20
+@dataclass(frozen=True)
+class Parameters:
+    """The part of a fit that predictions need."""
+
+    coefficients: CoefficientMap
+    beta: Floats
+    covariance: Covariance
+    zero_groups: ZeroGroups | None
+    p: float
+    phi: float  # of the law that the likelihood describes, which for counts is Poisson's
+    recording: Recording
 
 
 class Predictor:
-    def __init__(self, fit: Fit, X: Any, offset: Any, weights: Any = None) -> None:
-        self.fit = fit
-        self.X = X
-        self.weights = weights
-        self.coefficients = fit._coefficients
-        self.linear = self.coefficients.linear
-        self.columns, offset = self.coefficients.design.encode(X, offset)
-        self._refuse_levels_without_rows()
-        self.eta = self.linear.evaluate(self.columns, offset, self.coefficients.to_raw(fit._beta))
+    """New rows, encoded, whose means the fit determines; any other row is refused.
 
-    def _refuse_levels_without_rows(self) -> None:
-        design = self.coefficients.design
-        for k, cells in self.coefficients.unseen.items():
-            found = np.flatnonzero(np.isin(self.columns.codes[k], cells))
-            if len(found):
-                label = design.categories[k].labels[self.columns.codes[k][found[0]]]
-                raise ValueError(
-                    f"{label} was not seen in fitting, but is in {len(found)} new rows; "
-                    f"the first is row {found[0]}"
-                )
+    Rows of zero weight are left out whatever they hold, as in fitting. Every attribute and answer
+    is for the other rows, and `spread` puts an answer back among all of them.
+    """
 
-    def _mean_at(self, eta: Floats) -> Floats:
-        mu = inverse_link(eta, self.linear.link)
-        if self.coefficients.directions:
-            mu = np.where(
-                is_separated(self.columns, self.linear, self.coefficients.directions), 0, mu
+    def __init__(self, fit: Parameters, X: Any, offset: Any = None, weights: Any = None) -> None:
+        self.fit, self.X = fit, X
+        self.design, self.linear = fit.coefficients.design, fit.coefficients.linear
+        self.mask: Mask | None = None
+        self.weights = None if weights is None else self._read_weights(weights)
+        self._only: dict[str, Any] = {} if self.mask is None else {"mask": self.mask}
+        self.columns, offset = self.design.encode(X, offset, **self._only)
+        self.eta = self.linear.evaluate(self.columns, offset, fit.coefficients.to_raw(fit.beta))
+        self.depth = self._check_determined()  # positive where the mean is 0
+
+    def _read_weights(self, value: Any) -> Floats:
+        weights = self.design.vector(self.X, value, "weights")
+        if (weights < 0).any():
+            raise ValueError(f"weights is negative at row {np.argmax(weights < 0)}")
+        if weights.all():
+            return weights
+        if is_scalar(value) and not isinstance(value, str):
+            raise ValueError("weights is 0 for every row: it must be positive")
+        self.mask = weights > 0
+        return weights[self.mask]
+
+    def _refuse(self, bad: Mask, problem: str, remedy: str = "") -> None:
+        if bad.any():
+            rows = np.flatnonzero(bad) if self.mask is None else np.flatnonzero(self.mask)[bad]
+            raise ValueError(f"{problem} {len(rows)} new rows; the first is row {rows[0]}{remedy}")
+
+    def _check_determined(self) -> Floats | None:
+        coefficients, columns = self.fit.coefficients, self.columns
+        for k, cells in coefficients.unseen.items():
+            if (unseen := np.isin(columns.codes[k], cells)).any():
+                label = self.design.categories[k].labels[columns.codes[k][unseen.argmax()]]
+                self._refuse(unseen, f"{label} was not seen in fitting, but is in")
+        problem = "the fit does not determine the mean of"
+        if coefficients.aliasing is not None:
+            self._refuse(
+                coefficients.aliasing.moves(columns, self.linear),
+                problem,
+                ". It has a level, or a combination of values, that was not seen in fitting, so "
+                "it needs an aliased coefficient. Leave such rows out, or simplify the model",
             )
-        return mu
+        if not coefficients.separations:
+            return None
+        depth, undetermined = depths(columns, self.linear, coefficients.separations)
+        self._refuse(
+            undetermined,
+            problem,
+            ". It needs a coefficient that has no finite estimate, and is not like the rows whose "
+            "responses were all zero. Leave such rows out, simplify the model, or use a ridge",
+        )
+        return depth
 
-    def _vector(self, value: Any, name: str) -> Floats:
-        return self.coefficients.design.vector(self.X, value, name)
+    def spread(self, answer: Floats) -> Floats:
+        """Along the first axis, with NaN for the rows of zero weight."""
+        if self.mask is None:
+            return answer
+        whole = np.full((len(self.mask), *answer.shape[1:]), np.nan)
+        whole[self.mask] = answer
+        return whole
 
-    def _over_weights(self, value: float) -> Floats | float:
-        if self.weights is None:
-            return value
-        weights = self._vector(self.weights, "weights")
-        if not (weights > 0).all():
-            row = int((weights <= 0).argmax())
-            raise ValueError(f"weights is {weights[row]} at row {row}: it must be positive here")
-        return value / weights
-
-    def _law(self) -> tuple[Floats, Floats | float, float]:
-        return self.mean(), self._over_weights(self.fit.phi), self.fit.p
+    @property
+    def _needs_positive_eta(self) -> bool:
+        return self.linear.link != 0 and not (self.fit.p == 0 and self.linear.link == 1)
 
     def mean(self) -> Floats:
-        mu = self._mean_at(self.eta)
-        if self.linear.link != 0 and not (self.fit.p == 0 and self.linear.link == 1):
-            invalid = np.flatnonzero(~(mu >= 0))
-            if len(invalid):
-                raise ValueError(
-                    f"the {link_name(self.linear.link)} link gives no valid mean for "
-                    f"{len(invalid)} new rows; the first is row {invalid[0]}"
-                )
+        mu = inverse_link(self.eta, self.linear.link)
+        if self.depth is not None:
+            mu = np.where(self.depth > 0, 0, mu)
+        if self._needs_positive_eta:
+            link = link_name(self.linear.link)
+            self._refuse(~(mu >= 0), f"the {link} link gives no valid mean for")
         return mu
 
-    def interval(self, z: float) -> Floats:
-        self.mean()
-        margin = z * np.sqrt(self._variance(self.columns))
-        ends = [self.eta - margin, self.eta + margin]
-        if self.linear.link != 0 and not (self.fit.p == 0 and self.linear.link == 1):
-            ends[0] = np.maximum(ends[0], 0)
-        return np.sort(np.column_stack([self._mean_at(end) for end in ends]), axis=1)
-
-    def _variance(self, columns: Columns) -> Floats:
-        """x' cov x for each row."""
-        raw, covariance = self.coefficients.raw, self.fit._covariance
-        width = 1 + len(columns.dense) + len(columns.codes)
-        if columns.sparse is not None:
-            width += int(np.diff(columns.sparse.indptr).max(initial=0))
-        # Picking out one entry of the covariance costs about 30 of a matrix product's operations.
-        by_entry = 30 * width**2 < len(raw) ** 2
-        step = PRODUCTS_AT_ONCE // (width**2 if by_entry else len(raw) + 1) + 1
+    def eta_variance(self) -> Floats:
+        columns, raw = self.columns, self.fit.coefficients.raw
+        # Enough rows to pay for reading the covariance, but no copy of them all.
+        step = 8 * NUMBERS_AT_ONCE // (8 + len(columns.dense))
         variance = np.empty(columns.n_rows)
         for start in range(0, columns.n_rows, step):
             x = self.linear.matrix(columns.take(slice(start, start + step)))[:, raw]
-            if by_entry:
-                filled = np.arange(width) < np.diff(x.indptr)[:, None]
-                index, value = np.zeros(filled.shape, np.intp), np.zeros(filled.shape)
-                index[filled], value[filled] = x.indices, x.data
-                entries = covariance[index[:, :, None], index[:, None, :]]
-                variance[start : start + step] = np.einsum("nij,ni,nj->n", entries, value, value)
-            else:
-                x = x.toarray()
-                variance[start : start + step] = np.einsum("ni,ni->n", x @ covariance, x)
-        return np.maximum(variance, 0)
+            variance[start : start + step] = self.fit.covariance.variances(x)
+        return variance
 
-    def _step(self) -> Floats | float:
-        step = self.fit.resolution
-        return self._over_weights(step) if self.fit.rounded_totals else step
+    def interval(self, z: float) -> Floats:
+        """Wald's on the scale of the link; for a mean of 0, the likelihood ratio's."""
+        self.mean()
+        fit = self.fit
+        ends = self.eta[:, None] + np.sqrt(self.eta_variance())[:, None] * [-z, z]
+        if self._needs_positive_eta:
+            ends = np.maximum(ends, 0)
+        ends = np.sort(inverse_link(ends, self.linear.link), axis=1)
+        if self.depth is not None:
+            rows = np.flatnonzero(self.depth)
+            ends[rows] = 0, np.inf
+            if fit.zero_groups is not None:
+                zeros = (self.columns.take(rows), self.eta[rows], self.depth[rows])
+                ends[rows, 1] = fit.zero_groups.upper_limits(
+                    *zeros, fit.coefficients, fit.p, fit.phi * z * z / 2
+                )
+        return ends
 
-    def _recorded(self, y: Floats) -> Floats:
-        return np.rint(y / self._step()) * self._step() if self.fit.resolution else y
+    def law(self) -> Tweedie:
+        fit = self.fit
+        return Tweedie._as_recorded(fit.recording, self.mean(), fit.phi, fit.p, self.weights)
 
     def zero(self) -> Floats:
-        mu, phi, p = self._law()
-        return tails.cdf(self._step() / 2, mu, phi, p) if p else np.zeros(len(mu))
+        return self.law().cdf(0.0) if self.fit.p else np.zeros(len(self.mean()))
 
     def quantile(self, q: Any) -> Floats:
-        return self._recorded(tails.ppf(np.asarray(q)[..., None], *self._law())).T
+        return self.law().ppf(np.asarray(q)[..., None]).T
 
     def simulate(self, rng: np.random.Generator) -> Floats:
-        return self._recorded(sampling.rvs(*self._law(), rng=rng))
-
-    def _rounded_scores(self, y: Floats, rng: np.random.Generator) -> Floats:
-        """Quantile residuals, drawn evenly across the probability of each recorded value."""
-        ends = y + np.array([[-0.5], [0.5]]) * self._step()
-        # A stream of its own, in case the same seed made the data.
-        share = np.random.default_rng(rng.integers(1 << 63)).uniform(2.0**-60, 1, len(y))
-        log_cdf, log_sf = (
-            np.logaddexp(*(np.log([1 - share, share]) + tail(ends, *self._law())))
-            for tail in (tails.logcdf, tails.logsf)
-        )
-        return np.sign(log_sf - log_cdf) * special.ndtri_exp(np.minimum(log_cdf, log_sf))
+        return self.law().rvs(rng=rng)
 
     def residuals(self, y: Any, kind: str, rng: np.random.Generator) -> Floats:
-        y, mu, p = self._vector(y, "y"), self.mean(), self.fit.p
+        y = self.design.vector(self.X, y, "y", **self._only)
+        if kind == "quantile":
+            return self.law().quantile_residuals(y, rng)
+        mu, p, weights = self.mean(), self.fit.p, 1.0 if self.weights is None else self.weights
         if kind == "response":
             return y - mu
-        if kind == "quantile" and self.fit.resolution:
-            return self._rounded_scores(y, rng)
-        if kind == "quantile":
-            # The likelihood of counts is Poisson's, whatever Pearson's phi is.
-            phi = 1.0 if p == 1 and np.isfinite(self.fit.loglik) else self.fit.phi
-            return sampling.quantile_residuals(y, mu, self._over_weights(phi), p, rng=rng)
-        weights = 1.0 if self.weights is None else self._vector(self.weights, "weights")
-        if np.any(weights < 0):
-            raise ValueError(f"weights is negative at row {np.argmax(weights < 0)}")
         if kind == "deviance":
             return np.sign(y - mu) * np.sqrt(weights * unit_deviance(y, mu, p))
         with np.errstate(divide="ignore", invalid="ignore"):

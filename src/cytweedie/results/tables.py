@@ -1,32 +1,30 @@
-"""A fit's tables and its summary."""
+"""A fit's tables of coefficients and of terms."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Iterator
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
-from cytweedie.display import Summary, Table
+from cytweedie.data.chunk import Floats
+from cytweedie.display import Table
+from cytweedie.results.covariance import Covariance
+from cytweedie.solver.problem import CoefficientMap
 
-if TYPE_CHECKING:
-    from cytweedie.results.fit import Fit
-
-COVARIANCES = {
-    "pearson": "from Pearson's phi",
-    "ml": "from the maximum-likelihood phi",
-    "robust": "sandwich",
-}
-CORRECTIONS = {
-    "adjustment": "phi is from the likelihood adjusted for the number of coefficients.",
-    "misfit": "The data are only roughly Tweedie, so comparisons of AIC and forecasts of the "
-    "tails are unsafe.",
-}
+Row = tuple[str, float, float]  # a name, a coefficient and its standard error
+REMAINING = "among the other rows"
 
 
-def _base_levels(fit: Fit) -> dict[int, str]:
+def standard_errors(coefficients: CoefficientMap, covariance: Covariance) -> Floats:
+    """Those of `CoefficientMap.of_remaining_rows`."""
+    return np.sqrt(covariance.variances(coefficients.matrix()[:, coefficients.raw]))
+
+
+def _base_levels(coefficients: CoefficientMap) -> dict[int, str]:
     """Each category's single uncoded level, by the position of the coefficient that follows it."""
-    design, layout = fit._coefficients.design, fit._coefficients.linear.layout
+    design, layout = coefficients.design, coefficients.linear.layout
     position = np.full(layout.n_raw, -1)
     position[design.raw_index] = np.arange(len(design.names))
     bases = {}
@@ -34,45 +32,79 @@ def _base_levels(fit: Fit) -> dict[int, str]:
         positions = position[layout.cells(k)]
         if np.count_nonzero(positions < 0) == 1 and len(positions) > 1:
             base = int(positions.argmin())
-            if base not in fit._coefficients.unseen.get(k, ()):
+            if base not in coefficients.unseen.get(k, ()):
                 bases[int(positions[positions >= 0].min())] = category.labels[base]
     return bases
 
 
-def coefficient_table(fit: Fit, z: float) -> Table:
-    names, coef, se = np.array(fit.names, object), fit.coef, fit.coef_se
-    if fit.link == "log":
-        bases = _base_levels(fit)
-        values = [-np.inf if label in fit.all_zero else 0.0 for label in bases.values()]
-        names = np.insert(names, list(bases), [f"{label} (base)" for label in bases.values()])
-        coef, se = np.insert(coef, list(bases), values), np.insert(se, list(bases), np.nan)
+def _exceptions(
+    coefficients: CoefficientMap, beta: Floats, se: Floats, bases: set[str]
+) -> Iterator[Row]:
+    """What a product of the ordinary rows' relativities would get wrong, or leave as 0 times inf.
+
+    These are the empty and the all-zero cells that have no row of their own, and the values that
+    serve the other rows in place of coefficients with no finite estimate.
+    """
+    design, limits = coefficients.design, coefficients.limits
+    labels = [label for category in design.categories for label in category.labels]
+    first = coefficients.linear.layout.category_starts[0]
+    cells = {k: labels[raw - first] for k, raw in enumerate(design.raw_index) if raw >= first}
+    coded = set(cells.values())
+    for k, unseen in coefficients.unseen.items():
+        empty = (design.categories[k].labels[cell] for cell in unseen)
+        yield from ((f"{x} (no rows)", math.nan, math.nan) for x in empty if x not in coded)
+
+    to_zero = -math.inf if coefficients.linear.link >= 0 else math.inf
+    shown = bases | {cells.get(k, design.names[k]) for k, x in limits.items() if x == to_zero}
+    separated = set(coefficients.separated)
+    yield from (
+        (f"{x} (all zero)", to_zero, math.nan) for x in coefficients.separated if x not in shown
+    )
+    remaining = coefficients.of_remaining_rows(beta)
+    for k in sorted(limits):
+        if not math.isnan(remaining[k]):
+            yield f"{design.names[k]} ({REMAINING})", remaining[k], se[k]
+        elif k in cells and cells[k] not in separated:
+            yield f"{cells[k]} (base {REMAINING})", 0.0, math.nan
+
+
+def coefficient_table(
+    coefficients: CoefficientMap, beta: Floats, covariance: Covariance, z: float
+) -> Table:
+    coef, errors = coefficients.for_user(beta), standard_errors(coefficients, covariance)
+    is_log = coefficients.linear.link == 0
+    bases = _base_levels(coefficients) if is_log else {}
+    rows: list[Row] = []
+    for k, name in enumerate(coefficients.design.names):
+        if k in bases:
+            value = -math.inf if bases[k] in coefficients.separated else 0.0
+            rows.append((f"{bases[k]} (base)", value, math.nan))
+        rows.append((name, coef[k], errors[k] if math.isfinite(coef[k]) else math.nan))
+    rows += _exceptions(coefficients, beta, errors, set(bases.values()))
+
+    coef, se = np.array([row[1:] for row in rows]).reshape(-1, 2).T
     low, high = coef - z * se, coef + z * se
-    table = Table(name=names.tolist(), coef=coef, se=se, z=coef / se)
-    table.update(p_value=2 * special.ndtr(-np.abs(coef / se)), low=low, high=high)
-    if fit.link == "log":
-        with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+        table = Table(name=[row[0] for row in rows], coef=coef, se=se, z=coef / se)
+        table.update(p_value=2 * special.ndtr(-np.abs(coef / se)), low=low, high=high)
+        if is_log:
             table.update(
                 relativity=np.exp(coef), relativity_low=np.exp(low), relativity_high=np.exp(high)
             )
     return table
 
 
-def term_tests(fit: Fit) -> Table:
-    terms = dict(fit._coefficients.design.terms)
+def term_tests(coefficients: CoefficientMap, beta: Floats, covariance: Covariance) -> Table:
+    """As if all-zero rows were absent, since an infinite coefficient has no Wald test."""
+    terms = dict(coefficients.design.terms)
     terms.pop("Intercept", None)
-    estimated, se = set(fit._coefficients.positions.tolist()), fit.coef_se
-    degrees, statistics = [], []
-    for positions in terms.values():
-        kept = [position for position in positions if position in estimated]
-        z = fit.coef[kept] / se[kept]
-        correlation = fit.cov[np.ix_(kept, kept)] / np.outer(se[kept], se[kept])
-        # A sandwich is singular where a level has one row, and then there is no test.
-        factor, failed = linalg.lapack.dpotrf(correlation, lower=True) if kept else (None, True)
-        degrees.append(len(kept))
-        statistics.append(
-            np.nan if failed else np.square(linalg.solve_triangular(factor, z, lower=True)).sum()
-        )
-    df, statistic = np.array(degrees, int), np.array(statistics, float)
+    estimated, coef = set(coefficients.positions.tolist()), coefficients.of_remaining_rows(beta)
+    matrix = coefficients.matrix()[:, coefficients.raw]
+    tested = [[k for k in positions if k in estimated] for positions in terms.values()]
+    df = np.array([len(kept) for kept in tested], int)
+    statistic = np.array(
+        [covariance.wald(matrix[kept], coef[kept]) if kept else math.nan for kept in tested]
+    )
     return Table(
         term=list(terms), df=df, statistic=statistic, p_value=special.chdtrc(df, statistic)
     )
@@ -83,26 +115,6 @@ def describe_rows(n_rows: float, n_left_out: int) -> str:
     return f"{n_rows:,.10g}{left_out}"
 
 
-def brief_table(fit: Fit) -> Table:
-    table = coefficient_table(fit, float(special.ndtri(0.975)))
+def brief_table(table: Table) -> Table:
+    """A coefficient table that is narrow enough for a summary."""
     return Table({name: table[name] for name in table if not name.startswith("relativity_")})
-
-
-def summary(fit: Fit) -> Summary:
-    design = fit._coefficients.design
-    likelihood = f"of values rounded to {fit.resolution:g}" if fit.resolution else fit.method
-    facts = {
-        "rows": describe_rows(fit.n_rows, fit.n_left_out),
-        "link": fit.link,
-        "p": f"{fit.p:.6f} (estimated)" if fit.p_estimated else f"{fit.p:g} (given)",
-        "phi": f"{fit.phi:#.6g} (Pearson's: {fit.pearson_phi:#.6g})",
-        "deviance": f"{fit.deviance:.10g} on {fit.df_resid:,.10g} degrees of freedom",
-        "log-likelihood": f"{fit.loglik:.4f} ({likelihood})",
-        "AIC, BIC": f"{fit.aic:.2f}, {fit.bic:.2f}",
-        "standard errors": f"{COVARIANCES[fit.cov_type]}; 95% intervals",
-    }
-    if fit.ridge:
-        facts["ridge"] = f"{fit.ridge:g}"
-    title = f"Tweedie GLM: {design.formula or design.response}"
-    notes = [CORRECTIONS[name] for name in fit.corrections if name in CORRECTIONS]
-    return Summary.of(title, facts, brief_table(fit), fit._coefficients.notes() + notes)

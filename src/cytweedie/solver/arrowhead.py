@@ -12,8 +12,13 @@ from scipy.linalg import lapack, solve_triangular
 
 from cytweedie.data.chunk import Floats
 
-# A column is aliased if the others explain all but this share of its sum of squares.
+# A column is aliased if the others explain all but this share of its sum of squares. Sums over
+# millions of rows are good to about 1e-13, so two digits of such a remainder are still right.
 ALIASED = 1e-11
+# Cholesky without pivoting can overstate a remainder, so it proves full rank only with this much.
+PLAINLY_REGULAR = 1e-7
+# Multiplications, about a millisecond's worth, below which BLAS's threads cannot pay their way.
+SMALL_PRODUCT = 1 << 22
 
 
 @dataclass(slots=True)
@@ -48,7 +53,7 @@ class ArrowheadMatrix:
             return self.corner, self.cross
         multipliers = self.cross / np.where(self.tail == 0, 1, self.tail)[:, None]
         # einsum keeps small products away from BLAS, whose idle threads would spin beside ours.
-        small = self.cross.size * len(self.corner) < 1 << 22
+        small = self.cross.size * len(self.corner) < SMALL_PRODUCT
         product = np.einsum("ki,kj->ij", self.cross, multipliers, optimize=not small)
         return self.corner - product, multipliers
 
@@ -66,16 +71,7 @@ class ArrowheadMatrix:
         return None if factor is None else factor.solve(right)
 
     def inverse(self) -> Floats | None:
-        r = len(self.corner)
-        schur, multipliers = self._eliminate()
-        core = _solve(schur, np.eye(r))
-        if core is None or not len(self.tail):
-            return core
-        outer = np.concatenate([np.eye(r), -multipliers])
-        inverse = (outer @ core) @ outer.T
-        last = np.arange(r, len(inverse))
-        inverse[last, last] += 1 / self.tail
-        return inverse
+        return self.solve(np.eye(len(self.corner) + len(self.tail)))
 
     def is_regular(self) -> bool:
         """A quick proof of full rank. False may only mean that `null_space` must decide."""
@@ -84,10 +80,15 @@ class ArrowheadMatrix:
         if not len(self.corner):
             return True
         factor, failed = lapack.dpotrf(self._eliminate()[0])
-        return not failed and bool((factor.diagonal() ** 2 > 1e-7 * self.corner.diagonal()).all())
+        remainders = factor.diagonal() ** 2
+        return not failed and bool((remainders > PLAINLY_REGULAR * self.corner.diagonal()).all())
 
     def null_space(self) -> Floats:
-        """A basis, as columns, of the dependences among the columns that are not all zero."""
+        """A basis, as columns, of the dependences among the columns that are not all zero.
+
+        Cholesky with pivoting (LAPACK's dpstrf) takes the column with the largest remainder at
+        each step, and stops when all that are left are `ALIASED`.
+        """
         schur, multipliers = self._eliminate()
         live = np.flatnonzero(self.corner.diagonal() > 0)
         norms = np.sqrt(self.corner.diagonal()[live])
@@ -125,10 +126,3 @@ class ArrowheadFactor:
     def log_determinant(self) -> float:
         value = 2 * np.log(self.root.diagonal()).sum()
         return float(value + np.log(self.tail).sum() if len(self.tail) else value)
-
-
-def _solve(matrix: Floats, right: Floats) -> Floats | None:
-    if not len(matrix):
-        return right
-    _, solution, failed = lapack.dposv(matrix, right)
-    return None if failed else solution

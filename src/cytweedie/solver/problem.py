@@ -1,21 +1,27 @@
-"""A model made ready for the optimiser: its usable rows and its estimable coefficients."""
+"""A model made ready for the optimiser: its usable rows and its estimable coefficients.
+
+`Problem.of`, `centred` and `without_aliased` depend on the design alone, so `with_rows` can hand
+their result to another response. `without_separated` then depends on the response.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from cytweedie.data.chunk import Floats, Rows
+from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.design import Design
 from cytweedie.display import listing
 from cytweedie.errors import NotEstimableError
 from cytweedie.solver import identify
 from cytweedie.solver.arrowhead import ArrowheadMatrix
-from cytweedie.solver.identify import aliased
+from cytweedie.solver.identify import NullProbe, Separation
 from cytweedie.solver.sums import (
     ActiveColumns,
     DataSummary,
@@ -24,9 +30,6 @@ from cytweedie.solver.sums import (
     LinearPredictor,
     summarise,
 )
-
-# A product with a covariate this large can be collinear with its other factor, to rounding.
-FAR_FROM_ZERO = 1e5
 
 
 @dataclass(frozen=True)
@@ -38,75 +41,158 @@ class CoefficientMap:
     positions: Indices  # of the estimated coefficients in design.names
     constant: Indices  # raw columns that add up to 1, and so absorb the centring
     unseen: dict[int, tuple[int, ...]]  # by category, the cells that no row was in
-    fixed: dict[int, float] = field(default_factory=dict)  # what separation made of the others
-    directions: tuple[Floats, ...] = ()  # that separate rows
-    separated: tuple[str, ...] = ()  # the levels or columns behind those
+    aliasing: NullProbe | None = None  # for the span of all the rows; None at full rank
+    separations: tuple[Separation, ...] = ()
+    # By position, the coefficients with no finite estimate: inf, -inf, or NaN for no one limit.
+    limits: dict[int, float] = field(default_factory=dict)
+    separated: tuple[str, ...] = ()  # the levels or columns whose responses are all zero
+    n_separated: float = 0.0  # their rows, with frequencies
 
     @property
     def raw(self) -> Indices:
         return self.design.raw_index[self.positions]
 
     @property
+    def rank(self) -> int:
+        """Of the design: the estimated coefficients, and those spent on all-zero rows."""
+        return len({*self.positions.tolist(), *self.limits})
+
+    @property
     def aliased(self) -> tuple[str, ...]:
         if len(self.positions) == len(self.design.names):
             return ()
-        known = {*self.positions.tolist(), *self.fixed}
-        return tuple(name for k, name in enumerate(self.design.names) if k not in known)
+        known = ~np.isnan(self.of_remaining_rows(np.zeros(len(self.positions))))
+        known[list(self.limits)] = True
+        return tuple(self.design.names[k] for k in np.flatnonzero(~known))
 
     def to_raw(self, beta: Floats) -> Floats:
-        raw = np.zeros(self.linear.layout.n_raw)
+        raw = np.zeros((self.linear.layout.n_raw, *beta.shape[1:]))
         raw[self.raw] = beta
         return raw
 
-    def uncentre(self, values: Floats) -> Floats:
-        """Along the first axis, for estimated coefficients only."""
-        raw, centres = self.raw, self.linear.centres
-        dense = np.flatnonzero((raw > 0) & (raw <= len(centres)))
-        absorbs = np.zeros(self.linear.layout.n_raw, bool)
-        absorbs[self.constant] = True
-        values = values.copy()
-        values[absorbs[raw]] -= centres[raw[dense] - 1] @ values[dense]
-        return values
+    def matrix(self) -> sparse.csr_array:
+        """The linear map from raw coefficients, of centred columns, to those of `design.names`."""
+        n_raw, centres, constant = self.linear.layout.n_raw, self.linear.centres, self.constant
+        dense = np.arange(1, 1 + len(centres))
+        entries = (np.repeat(constant, len(dense)), np.tile(dense, len(constant)))
+        absorbed = sparse.csr_array((np.tile(centres, len(constant)), entries), (n_raw, n_raw))
+        matrix = (sparse.eye_array(n_raw, format="csr") - absorbed)[self.design.raw_index]
+        return matrix if self.design.to_user is None else self.design.to_user @ matrix
+
+    def of_remaining_rows(self, beta: Floats) -> Floats:
+        """The user's coefficients as if all-zero rows were absent, and NaN for those left out.
+
+        This is `matrix`, along the first axis, in the few microseconds that a small fit can spare.
+        """
+        raw, centres, shifts = self.to_raw(beta), self.linear.centres, self.design.to_user
+        raw[self.constant] -= centres @ raw[1 : 1 + len(centres)]
+        coef = raw[self.design.raw_index]
+        estimated = np.zeros(len(coef))
+        estimated[self.positions] = 1
+        if shifts is not None:
+            coef, estimated = shifts @ coef, abs(shifts) @ estimated
+        coef[estimated == 0] = np.nan
+        return coef
 
     def for_user(self, beta: Floats) -> Floats:
         """Along the first axis, in the order of design.names, with NaN where aliased."""
-        coef = np.full((len(self.design.names), *beta.shape[1:]), np.nan)
-        coef[self.positions] = self.uncentre(beta)
-        for position, value in self.fixed.items():
+        coef = self.of_remaining_rows(beta)
+        for position, value in self.limits.items():
             coef[position] = value
         return coef
+
+    def with_separation(self, separation: Separation, cells: list[str]) -> CoefficientMap:
+        """Mark the coefficients that the remaining rows no longer determine.
+
+        One goes to infinity if every direction that moves it moves it the same way.
+        """
+        names, to_user = self.design.names, self.matrix()
+        probe = sparse.csr_array(separation.probe.vector[:, None])
+        moves = identify.clean_product(to_user, separation.directions)
+        signs = np.sign((moves > 0).sum(axis=1)) - np.sign((moves < 0).sum(axis=1))
+        # Under a link such as the inverse, it is a rising predictor that takes a mean to zero.
+        limit = math.inf if self.linear.link >= 0 else -math.inf
+        limits = {
+            position: limit * int(signs[position]) if signs[position] else math.nan
+            for position in identify.clean_product(to_user, probe).nonzero()[0].tolist()
+        }
+        if not cells:
+            columns = moves.tocsc()
+            groups = np.split(columns.indices, columns.indptr[1:-1])
+            cells = [names[group[0]] for group in groups if len(group) == 1]
+            if mixed := sorted({k for group in groups if len(group) > 1 for k in group}):
+                cells.append(f"the rows picked out by {listing([names[k] for k in mixed])}")
+        return replace(
+            self,
+            separations=(*self.separations, separation),
+            limits=limits | self.limits,
+            separated=(*self.separated, *cells),
+        )
 
     def notes(self) -> list[str]:
         notes = []
         if self.separated:
+            infinite = listing([self.design.names[k] for k in sorted(self.limits)])
             notes.append(
-                f"Every response is zero for {listing(self.separated)}, so the mean there is 0. "
-                "All other figures are as if those rows were absent."
+                f"Every response is zero for {listing(self.separated)}, so the mean there is 0, "
+                f"and there is no finite estimate of {infinite}. All else is as if those rows "
+                "were absent, except that AIC and BIC count them and their coefficients."
             )
-        if self.aliased:
+        if aliased := self.aliased:
             notes.append(
                 "These coefficients are aliased (collinear with others, or without rows) and "
-                f"are NaN: {listing(self.aliased)}."
+                f"are NaN: {listing(aliased)}."
             )
-            if np.abs(self.design.centres).max(initial=0) > FAR_FROM_ZERO:
-                notes[-1] += " Centre a covariate that is far from zero before multiplying it."
         return notes
 
 
 @dataclass(frozen=True)
 class Penalty:
-    """beta' S beta / 2, added to half the deviance. A ridge has a diagonal S."""
+    """A ridge, added to half the deviance: the sum of `diagonal` (T beta)^2 / 2.
+
+    T is `to_user`, where the design has shifted some columns, and otherwise the identity.
+    """
 
     diagonal: Floats
+    to_user: sparse.csr_array | None = None
 
     def value(self, beta: Floats) -> float:
         return 0.5 * float(beta @ self.gradient(beta))
 
     def gradient(self, beta: Floats) -> Floats:
-        return self.diagonal * beta
+        if self.to_user is None:
+            return self.diagonal * beta
+        return self.to_user.T @ (self.diagonal * (self.to_user @ beta))
 
     def added_to(self, information: ArrowheadMatrix) -> ArrowheadMatrix:
-        return information.plus_diagonal(self.diagonal)
+        if self.to_user is None:
+            return information.plus_diagonal(self.diagonal)
+        r = len(information.corner)
+        own = sparse.csr_array(self.to_user.T @ sparse.diags_array(self.diagonal) @ self.to_user)
+        return ArrowheadMatrix(
+            information.corner + own[:r, :r].toarray(),
+            information.cross + own[r:, :r].toarray(),
+            information.tail + own.diagonal()[r:],
+        )
+
+
+@dataclass(frozen=True)
+class RemainingRows:
+    """The `Rows` that separation leaves. They remember the whole, which a fit reads once more."""
+
+    rows: Rows
+    whole: Rows
+    in_memory: bool
+
+    @property
+    def passes(self) -> int:
+        return self.rows.passes
+
+    def reduce(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        return self.rows.reduce(function, *args, **options)
+
+    def map(self, function: Callable[..., Chunk], *args: Any) -> Any:
+        return replace(self, rows=self.rows.map(function, *args))
 
 
 @dataclass(frozen=True)
@@ -122,7 +208,7 @@ class Problem:
         return self.coefficients.linear
 
     @staticmethod
-    def survey(design: Design, rows: Rows, link: float, constant: Indices | None = None) -> Problem:
+    def of(design: Design, rows: Rows, link: float, constant: Indices | None = None) -> Problem:
         """With every coefficient and every row. Centring needs `constant` columns to absorb it."""
         layout = GramLayout(design)
         constant = _constant_columns(design, layout) if constant is None else constant
@@ -159,79 +245,91 @@ class Problem:
                     group.append(column)
             squares = gram.corner[np.ix_(group, group)].sum()
             if squares == totals[group].sum() == self.summary.stored:
-                return Problem.survey(design, self.rows, self.linear.link, active.raw[group])
+                return Problem.of(design, self.rows, self.linear.link, active.raw[group])
         return self
+
+    def with_rows(self, rows: Rows) -> Problem:
+        """The same columns, already centred and of full rank, with other responses or rows."""
+        return replace(self, rows=rows, summary=rows.reduce(summarise, self.linear))
 
     def with_ridge(self, ridge: float) -> Problem:
         """A penalty determines every coefficient, so none is dropped."""
+        design, active = self.coefficients.design, self.active
         if self.coefficients.constant.any():  # centring would move penalised coefficients
-            design, link = self.coefficients.design, self.linear.link
-            return Problem.survey(design, self.rows, link, np.array([], np.intp)).with_ridge(ridge)
-        return replace(
-            self, penalty=Penalty(ridge * self.summary.total_weight * (self.active.raw != 0))
-        )
+            uncentred = Problem.of(design, self.rows, self.linear.link, np.array([], np.intp))
+            return uncentred.with_ridge(ridge)
+        to_user = design.to_user
+        if to_user is not None:
+            to_user = sparse.csr_array(to_user)[active.positions][:, active.positions]
+        diagonal = ridge * self.summary.total_weight * (active.raw != 0)
+        return replace(self, penalty=Penalty(diagonal, to_user))
 
     def without_aliased(self) -> Problem:
-        layout, sums = self.linear.layout, self.summary.every_row
-        gram = self.active.matrix(sums)
-        if gram.is_regular():
+        reduced, probe = self._of_full_rank()
+        if probe is None:
             return self
+        return replace(reduced, coefficients=replace(reduced.coefficients, aliasing=probe))
+
+    def _of_full_rank(self, squares: Floats | None = None) -> tuple[Problem, NullProbe | None]:
+        """With a probe for what was given up. `squares` is as in `identify.null_vectors`."""
+        layout, sums, active = self.linear.layout, self.summary.every_row, self.active
+        gram = active.matrix(sums)
+        if gram.is_regular() or not (basis := identify.null_vectors(gram, squares)).shape[1]:
+            return self, None
+        probe = identify.make_probe(basis, active, self.rows, self.linear, self.summary.stored)
         constant = self.coefficients.constant
-        dropped = aliased(gram, self.active, layout, layout.totals(sums), constant)
-        kept = np.sort(np.delete(self.active.positions, dropped))
+        dropped = identify.aliased(gram, active, layout, layout.totals(sums), constant)
+        kept = np.sort(np.delete(active.positions, dropped))
         active = ActiveColumns(self.coefficients.design, layout, kept)
         coefficients = replace(self.coefficients, positions=active.positions)
-        return replace(self, active=active, coefficients=coefficients)
+        return replace(self, active=active, coefficients=coefficients), probe
 
     def without_separated(self) -> Problem:
         """For a problem that has no aliased coefficients, and likewise returns none."""
-        if self.summary.positive == self.summary.count:
+        directions = self._separating_directions()
+        if directions is None:
             return self
-        direction = identify.find_direction(self.rows, self.linear, self.summary, self.active)
-        if direction is None:
+        rows: Any = self.rows
+        if not isinstance(rows, RemainingRows):
+            rows = RemainingRows(rows, rows, rows.in_memory)
+        rows = rows.map(identify.without_separated, self.linear, directions.sum(axis=1))
+        squares = self.active.matrix(self.summary.every_row).diagonal()
+        reduced, probe = self.with_rows(rows)._of_full_rank(squares)
+        if probe is None:  # the direction was rounding error: the other rows determine it
             return self
-        rows = self.rows.map(identify.without_separated, self.linear, direction)
-        summary = rows.reduce(summarise, self.linear)
-        if summary.stored == self.summary.stored:
-            return self
-        reduced = replace(self, rows=rows, summary=summary).without_aliased()
-        coefficients = self._after_separation(reduced, direction)
+
+        layout, design = self.linear.layout, self.coefficients.design
+        before, after = (
+            layout.totals(problem.summary.every_row)[layout.category_starts[0] :]
+            for problem in (self, reduced)
+        )
+        labels = [label for category in design.categories for label in category.labels]
+        cells = [labels[cell] for cell in np.flatnonzero((before > 0) & (after == 0))]
+        coefficients = reduced.coefficients.with_separation(Separation(directions, probe), cells)
+        lost = np.setdiff1d(self.active.positions, reduced.active.positions).tolist()
+        coefficients = replace(
+            coefficients,
+            limits=dict.fromkeys(lost, math.nan) | coefficients.limits,
+            n_separated=coefficients.n_separated + self.summary.count - reduced.summary.count,
+        )
         return replace(reduced, coefficients=coefficients).without_separated()
 
-    def _after_separation(self, reduced: Problem, direction: Floats) -> CoefficientMap:
-        """A column left without rows goes to infinity. Any other that is lost is the new base."""
-        before, layout = self.coefficients, self.linear.layout
-        design = before.design
-        squares = self.active.to_raw(self.active.matrix(reduced.summary.every_row).diagonal())
-        totals = layout.totals(reduced.summary.every_row)
-        n_dense, centres, stored = design.n_dense, self.linear.centres, reduced.summary.stored
-        squares[1 : n_dense + 1] += centres * (2 * totals[1 : n_dense + 1] + stored * centres)
-        noise = np.zeros(layout.n_raw)
-        noise[1 : n_dense + 1] = 1e-12 * stored * centres**2
-        towards_zero = -math.inf if self.linear.link >= 0 else math.inf
-        fixed, emptied = dict(before.fixed), []
-        for position in np.setdiff1d(before.positions, reduced.coefficients.positions).tolist():
-            raw = design.raw_index[position]
-            fixed[position] = 0.0
-            if squares[raw] <= noise[raw]:
-                fixed[position] = towards_zero * (-1 if direction[raw] > 0 else 1)
-                emptied.append(design.names[position])
-        labels = [label for category in design.categories for label in category.labels]
-        first = layout.category_starts[0]
-        lost = (layout.totals(self.summary.every_row)[first:] > 0) & (totals[first:] == 0)
-        moving = np.abs(direction[design.raw_index]) > 1e-6 * np.abs(direction).max()
-        combination = [design.names[k] for k in np.flatnonzero(moving)]
-        names = (
-            [labels[cell] for cell in np.flatnonzero(lost)]
-            or emptied
-            or [f"the rows picked out by {listing(combination)}"]
-        )
-        return replace(
-            reduced.coefficients,
-            fixed=fixed,
-            directions=(*before.directions, direction),
-            separated=(*before.separated, *names),
-        )
+    def _separating_directions(self) -> sparse.csr_array | None:
+        """None at once if the positive responses have full rank. All-zero cells need no search."""
+        summary, layout, active = self.summary, self.linear.layout, self.active
+        if summary.positive == summary.count:
+            return None
+        gram = active.matrix(summary.positive_rows)
+        if gram.is_regular():
+            return None
+        cells = (layout.totals(summary.every_row) > 0) & (layout.totals(summary.positive_rows) == 0)
+        cells[: layout.category_starts[0]] = False
+        coded, constant = self.coefficients.design.raw_index, self.coefficients.constant
+        directions = identify.cell_directions(cells, layout, coded, constant)
+        if directions is not None:
+            return directions
+        basis = identify.null_vectors(gram, active.matrix(summary.every_row).diagonal())
+        return identify.search_directions(self.rows, self.linear, active, basis)
 
     def cold_starts(self) -> Iterator[Floats]:
         """Coefficients that give a constant mean, then ever larger ones in case it is invalid."""
@@ -242,6 +340,7 @@ class Problem:
             one = one[raw]
         else:
             gram = self.active.matrix(summary.every_row)
+            # Least squares for the constant. The ridge only lets a penalised, singular design pass.
             gram = gram.plus_diagonal(1e-10 * gram.diagonal() + 1e-300)
             fitted = gram.solve(self.active.scores(summary.every_row))
             one = np.zeros(len(raw)) if fitted is None else fitted[:, 0]
@@ -255,7 +354,7 @@ class Problem:
             return
         target = mean**link
         level = max(target - offset, 0.5 * target - summary.offset.low)
-        for attempt in range(8):
+        for attempt in range(8):  # the last is 16,000 times the first, beyond any useful start
             yield one * (level + (4**attempt - 1) * (target + abs(level)))
 
 
@@ -278,7 +377,7 @@ class Model:
 
     @cached_property
     def whole(self) -> Problem:
-        return Problem.survey(self.design, self.rows, self.link)
+        return Problem.of(self.design, self.rows, self.link)
 
     @cached_property
     def _identified(self) -> Problem:
@@ -330,4 +429,4 @@ class Model:
 
     @staticmethod
     def _lost(problem: Problem) -> bool:
-        return bool(problem.coefficients.directions)
+        return bool(problem.coefficients.separations)

@@ -1,0 +1,148 @@
+"""The covariance of the estimated coefficients, in memory linear in the largest category."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from cytweedie.data.chunk import Floats
+from cytweedie.solver.arrowhead import ALIASED, ArrowheadFactor, ArrowheadMatrix
+
+NUMBERS_AT_ONCE = 1 << 20  # 8 MB of working space
+# Picking out one entry of a matrix costs about this many of a matrix product's operations.
+COST_OF_AN_ENTRY = 30
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """U inner U', where U = [[I, 0], [-multipliers, I]].
+
+    The coefficients are in the order of an `ArrowheadMatrix`: the corner's, and then the levels of
+    the largest category. Adding `multipliers` times the former to the latter makes the levels
+    uncorrelated with each other, and `inner` is the covariance after that change. Any dense
+    covariance is the case of no levels.
+
+    Methods take combinations of the coefficients as the rows of a sparse matrix. Each row involves
+    at most one level, as a row of the design does.
+    """
+
+    inner: ArrowheadMatrix
+    multipliers: Floats
+
+    @staticmethod
+    def of_dense(matrix: Floats) -> Covariance:
+        no_levels = np.empty((0, len(matrix)))
+        return Covariance(ArrowheadMatrix(matrix, no_levels, np.empty(0)), no_levels)
+
+    @staticmethod
+    def inverse_of(information: ArrowheadFactor) -> Covariance:
+        root, multipliers = information.root, information.multipliers
+        corner = lapack.dpotrs(root, np.eye(len(root)))[0] if len(root) else root
+        inner = ArrowheadMatrix(corner, np.zeros(multipliers.shape), 1 / information.tail)
+        return Covariance(inner, multipliers)
+
+    def scaled(self, phi: float) -> Covariance:
+        inner = self.inner
+        scaled = ArrowheadMatrix(phi * inner.corner, phi * inner.cross, phi * inner.tail)
+        return Covariance(scaled, self.multipliers)
+
+    def sandwich(self, meat: ArrowheadMatrix) -> Covariance:
+        """self meat self, for a covariance from `inverse_of`, whose `inner` is block diagonal."""
+        bread, tail, multipliers = self.inner.corner, self.inner.tail, self.multipliers
+        cross = meat.cross - meat.tail[:, None] * multipliers
+        corner = meat.corner - meat.cross.T @ multipliers - multipliers.T @ cross
+        inner = ArrowheadMatrix(
+            bread @ corner @ bread, tail[:, None] * cross @ bread, tail * meat.tail * tail
+        )
+        return Covariance(inner, multipliers)
+
+    def _entries(self) -> ArrowheadMatrix:
+        """The covariance itself, but for the entries between two different levels."""
+        inner, multipliers = self.inner, self.multipliers
+        cross = inner.cross - multipliers @ inner.corner
+        tail = inner.tail - np.einsum("ij,ij->i", multipliers, inner.cross + cross)
+        return ArrowheadMatrix(inner.corner, cross, tail)
+
+    def diagonal(self) -> Floats:
+        return self._entries().diagonal()
+
+    def variances(self, x: sparse.csr_array) -> Floats:
+        """The diagonal of x cov x'."""
+        entries, r = self._entries(), len(self.inner.corner)
+        columns = np.concatenate([entries.corner, 2 * entries.cross])
+        variances = x[:, r:].power(2) @ entries.tail
+        width = int(np.diff(x.indptr).max(initial=1))
+        by_entry = COST_OF_AN_ENTRY * width**2 < r**2
+        step = NUMBERS_AT_ONCE // (width**2 if by_entry else r + 1) + 1
+        for start in range(0, x.shape[0], step):
+            part = x[start : start + step]
+            if by_entry:
+                (i, left), (j, right) = _padded(part), _padded(part[:, :r])
+                block = columns[i[:, :, None], j[:, None, :]]
+                variances[start : start + step] += np.einsum("nij,ni,nj->n", block, left, right)
+            else:
+                first = part[:, :r].toarray()
+                product = first @ columns[:r] + part[:, r:] @ columns[r:]
+                variances[start : start + step] += np.einsum("ni,ni->n", product, first)
+        return np.maximum(variances, 0)
+
+    def _in_inner_terms(self, x: sparse.csr_array) -> tuple[Floats, sparse.csr_array]:
+        """x U, cut after the corner."""
+        r = len(self.inner.corner)
+        return x[:, :r].toarray() - x[:, r:] @ self.multipliers, x[:, r:]
+
+    def dense(self, x: sparse.csr_array) -> Floats:
+        """x cov x', in full."""
+        r, inner = len(self.inner.corner), self.inner
+        if not x[:, r:].nnz:
+            return x[:, :r] @ (x[:, :r] @ inner.corner).T
+        first, levels = self._in_inner_terms(x)
+        cross = levels @ inner.cross
+        result = np.hstack([first @ inner.corner + cross, first]) @ np.hstack([first, cross]).T
+        own = sparse.coo_array(levels @ sparse.diags_array(inner.tail) @ levels.T)
+        result[own.row, own.col] += own.data
+        return result
+
+    def wald(self, x: sparse.csr_array, values: Floats) -> float:
+        """values' (x cov x')^-1 values, or NaN if that covariance is singular.
+
+        If the rows include levels, they must include each once, with a weight of 1. The statistic
+        is the least of t' inner^-1 t over the t with x U t = values. That fixes t's levels given
+        its corner, and so leaves a problem of the corner's size.
+        """
+        r, inner = len(self.inner.corner), self.inner
+        if not x[:, r:].nnz:
+            return _inverse_form(self.dense(x), values)
+        # A sandwich is singular where a level has one row, whose residual is then 0.
+        factor = inner.factor()
+        if factor is None or (inner.tail < ALIASED * np.median(inner.tail)).any():
+            return math.nan
+        first, levels = self._in_inner_terms(x)
+        others = np.diff(levels.indptr) == 0
+        slopes = np.concatenate([np.eye(r), -(levels.T @ first)])
+        start = np.concatenate([np.zeros(r), levels.T @ values])[:, None]
+        solved = factor.solve(slopes)
+        spread = np.linalg.inv(slopes.T @ solved)
+        corner = -spread @ (solved.T @ start)
+        best = start + slopes @ corner
+        gaps = values[others] - first[others] @ corner[:, 0]
+        rest = _inverse_form(first[others] @ spread @ first[others].T, gaps)
+        return float(np.vdot(best, factor.solve(best))) + rest
+
+
+def _inverse_form(matrix: Floats, values: Floats) -> float:
+    factor = Covariance.of_dense(matrix).inner.factor()
+    return math.nan if factor is None else float(np.vdot(values, factor.solve(values[:, None])))
+
+
+def _padded(x: sparse.csr_array) -> tuple[np.ndarray, Floats]:
+    """Each row's columns and values, filled with zeros to one length."""
+    counts = np.diff(x.indptr)
+    filled = np.arange(counts.max()) < counts[:, None]
+    index, value = np.zeros(filled.shape, np.intp), np.zeros(filled.shape)
+    index[filled], value[filled] = x.indices, x.data
+    return index, value
