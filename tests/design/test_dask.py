@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cytweedie.data.chunk import Chunk
 from cytweedie.data.dask_rows import map_partitions
-from cytweedie.design import is_dask, read_arrays, read_formula
-from cytweedie.design.formula import dask_state
+from cytweedie.data.pairing import is_dask
+from cytweedie.design import dask_reading, read_arrays, read_formula
 
 
 def gathered(rows):
@@ -117,7 +117,7 @@ def test_no_covariates(frame):
 
 
 def test_state_from_a_sample_covers_the_extremes(monkeypatch):
-    monkeypatch.setattr(dask_state, "MAX_STATE_ROWS", 2000)
+    monkeypatch.setattr(dask_reading, "MAX_STATE_ROWS", 2000)
     data = pd.DataFrame({"x": np.linspace(0, 1, 20_000), "y": 1.0})
     _, rows = read_formula("y ~ center(x) + bs(x, df=4)", split(data, 100, 5000, 6000))
     centred, *_, last = gathered(rows).columns.dense

@@ -1,13 +1,23 @@
-"""The input layer: arrays, tables and formulas in, a design and encoded rows out.
+"""The input layer: matrices, tables and formulas in; a design and encoded rows out.
 
-A *source* (`sources`, `formula`) turns X into checked *factors* (`values`). A `survey` of them
-gives levels and means, from which the source makes `blocks` of coefficients and their `layout`.
-`batch` takes rows through these steps, and the `design` repeats them on new rows.
+`tables` reads the columns of any library, and `factors` checks them and finds their levels.
+`reading` or `formula` turns those into products of factors, whose columns `encoding` makes. The
+`design` takes rows through these steps, and repeats them on new rows.
 """
 
 from cytweedie.data.pairing import is_dask
 from cytweedie.design.design import Design
-from cytweedie.design.layout import MAX_COEFFICIENTS, Category
+from cytweedie.design.encoding import Category
+from cytweedie.design.factors import MAX_COEFFICIENTS
 from cytweedie.design.reading import read_arrays, read_formula
+from cytweedie.design.saved import parse_formula
 
-__all__ = ["MAX_COEFFICIENTS", "Category", "Design", "is_dask", "read_arrays", "read_formula"]
+__all__ = [
+    "MAX_COEFFICIENTS",
+    "Category",
+    "Design",
+    "is_dask",
+    "parse_formula",
+    "read_arrays",
+    "read_formula",
+]

@@ -1,62 +1,156 @@
-"""A design and rows from Dask collections: each partition is read as data in memory is."""
+"""A design and rows from Dask collections: each partition is read as data in memory is.
+
+A formula's transforms first learn one state for all partitions, from the rows gathered in one.
+"""
 
 from __future__ import annotations
 
+import math
 import operator
-from dataclasses import replace
-from typing import Any, cast
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cytweedie.data.chunk import Chunk
-from cytweedie.data.dask_partitions import Task, partition, tree_reduce
+from cytweedie.data.dask_partitions import Delayed, Task, partition, tree_reduce
 from cytweedie.data.dask_rows import DaskRows, workers_can_hold
-from cytweedie.design.batch import Batch, Inputs, make_design
-from cytweedie.design.design import Design
-from cytweedie.design.layout import Layout
-from cytweedie.design.sources import Source
-from cytweedie.design.survey import Survey
-from cytweedie.errors import in_partition
+from cytweedie.design.design import Design, Inputs, Source, VectorReader, check_rows, encode_rows
+from cytweedie.design.encoding import Encoding, Product
+from cytweedie.design.factors import FactorSummary, RowMask, code_type
+from cytweedie.design.tables import open_table
+from cytweedie.errors import in_partition, require
+
+# A few columns of this length fit in one worker, and a sample of it puts knots within 0.1%.
+MAX_STATE_ROWS = 5_000_000
+_DIFFERS = "it would differ between partitions"
 
 
 def read_dask(source: Source, inputs: Inputs, persist: bool | str) -> tuple[Design, DaskRows]:
     passes = 1
-    check = None
     if source.formula is not None:
-        from cytweedie.design.formula import FormulaSource, dask_state
-
-        source, state_passes = dask_state.with_state(cast(FormulaSource, source), inputs)
+        source, state_passes = _with_state(source, inputs)
         passes += state_passes
-        check = dask_state.refuse_whole_column_expressions
-
-    partitions = partition(inputs.projected(source.columns).flat())
-    surveys = Task(_survey, source, check, [*inputs.extra]).on_each(partitions.parts)
-    survey = tree_reduce(surveys, operator.add).compute()
-    design = make_design(source, inputs, survey)
+    parts, counting_passes = _partitions(inputs, source.columns)
+    roles = inputs.with_values([None] * len(inputs.by_role()))
+    summaries = Task(_summarise, source, roles).on_each(parts)
+    summary = tree_reduce(summaries, operator.add).compute()
+    design = Design.of(source, inputs, summary)
 
     if persist == "auto":
-        persist = workers_can_hold(survey.n_rows * _bytes_per_row(design.layout, inputs))
-    chunks = Task(_encode, source, design.layout, [*inputs.extra]).on_each(partitions.parts)
-    return design, DaskRows(chunks, bool(persist), [passes + partitions.passes])
+        n_vectors = sum(value is not None for value in inputs._replace(X=None).by_role().values())
+        row_bytes = 8 * n_vectors + sum(map(_bytes_per_row, design.encoding.products))
+        persist = workers_can_hold(summary.n_rows * row_bytes)
+    chunks = Task(_encode, source, roles, design.encoding).on_each(parts)
+    return design, DaskRows(chunks, bool(persist), [passes + counting_passes])
 
 
-def _survey(
-    index: int, pieces: tuple[Any, ...], source: Source, check: Any, extra: list[str]
-) -> Survey:
-    inputs = Inputs.of(pieces, extra)
-    batch = Batch.read(source, inputs)
-    if check is not None and batch.kept.n_rows:
-        check(source, inputs.X, batch.kept)
-    return batch.survey()
+def _partitions(inputs: Inputs, columns: Collection[str] | None) -> tuple[list[Delayed], int]:
+    """The inputs cut alike, with only these columns and the named vectors; and the passes made."""
+    if columns is not None and hasattr(inputs.X, "columns"):
+        wanted = {*columns, *inputs.column_names()}
+        inputs = inputs._replace(X=inputs.X[[c for c in inputs.X.columns if str(c) in wanted]])
+    given = inputs.by_role()
+    partitions = partition(list(given.values()), list(given))
+    return partitions.parts, partitions.passes
+
+
+def _summarise(index: int, pieces: tuple[Any, ...], source: Source, roles: Inputs) -> FactorSummary:
+    factors, mask, _ = check_rows(source, roles.with_values(pieces))
+    return FactorSummary.of(factors, mask.n_rows)
 
 
 def _encode(
-    index: int, pieces: tuple[Any, ...], source: Source, layout: Layout, extra: list[str]
+    index: int, pieces: tuple[Any, ...], source: Source, roles: Inputs, encoding: Encoding
 ) -> Chunk:
-    chunk = Batch.read(source, Inputs.of(pieces, extra)).chunk(layout)
+    chunk = encode_rows(encoding, *check_rows(source, roles.with_values(pieces)))
     if chunk.negative_y is None:
         return chunk
     return replace(chunk, negative_y=in_partition(chunk.negative_y, index))
 
 
-def _bytes_per_row(layout: Layout, inputs: Inputs) -> int:
-    n_vectors = sum(vector is not None for vector in inputs.flat()[1:])
-    return 8 * n_vectors + sum(block.bytes_per_row for block in layout.blocks)
+def _bytes_per_row(product: Product) -> int:
+    """An estimate that errs upwards."""
+    if product.storage == "codes":
+        return np.dtype(code_type(product.n_cells)).itemsize
+    entries = math.prod(1 if c.is_indicator else len(c.names) for c in product.codings)
+    return entries * (8 if product.storage == "dense" else 16)
+
+
+@dataclass(frozen=True)
+class RowSample:
+    """The rows of lowest priority, in their order. Priorities are random, so any merge is even."""
+
+    rows: Any  # a pandas frame
+    priorities: NDArray[np.float32]
+    limit: int
+
+    def thinned(self) -> RowSample:
+        if len(self.rows) <= self.limit:
+            return self
+        keep = self.priorities <= np.partition(self.priorities, self.limit - 1)[self.limit - 1]
+        # Splines are bounded by the extremes, and refuse rows beyond them.
+        for _, column in self.rows.select_dtypes("number").items():
+            keep[[column.argmin(), column.argmax()]] = True
+        return RowSample(self.rows[keep], self.priorities[keep], self.limit)
+
+    def __add__(self, other: RowSample) -> RowSample:
+        if not (len(self.rows) and len(other.rows)):
+            return self if len(self.rows) else other
+        rows = require("pandas", "dask").concat([self.rows, other.rows], ignore_index=True)
+        priorities = np.concatenate([self.priorities, other.priorities])
+        return RowSample(rows, priorities, self.limit).thinned()
+
+
+def _with_state(source: Any, inputs: Inputs) -> tuple[Source, int]:
+    """A formula's source with all that it remembers, and the passes that this took.
+
+    Expressions beyond the allow-list are gathered too, and are checked there as in memory.
+    """
+    schema = open_table(getattr(inputs.X, "_meta", inputs.X))
+    pending = {}
+    for name, expression in source.expressions.items():
+        if expression.summarises_rows():
+            raise expression.refusal(_DIFFERS)
+        if expression.n_states or not expression.is_listed:
+            pending[name] = expression
+        elif not expression.is_bare:
+            expression.states = []
+        expression.remember_types({column: schema.read(column) for column in expression.columns})
+    if not pending:
+        return source, 0
+    columns = list(dict.fromkeys(name for e in pending.values() for name in e.columns))
+    parts, passes = _partitions(inputs._replace(y=None, offset=None), columns)
+    samples = Task(_sample, source, pending, columns, MAX_STATE_ROWS).on_each(parts)
+    sample = tree_reduce(samples, RowSample.__add__, fan_in=2)  # in pairs, as samples are large
+    learnt = Task(_learn, pending)(sample).compute()
+    return replace(source, expressions=source.expressions | learnt), 1 + passes
+
+
+def _sample(
+    index: int,
+    pieces: tuple[Any, ...],
+    source: Source,
+    expressions: dict[str, Any],
+    columns: list[str],
+    limit: int,
+) -> RowSample:
+    inputs = Inputs._make([*pieces, {}])
+    reader = VectorReader.open(source, inputs.by_role())
+    mask, _, _ = reader.weigh(inputs.weights, inputs.frequencies)
+    for expression in expressions.values():
+        expression.read(reader.data, mask)  # here, where a bad row still has its position
+    rows = inputs.X[[reader.data.labels[name] for name in columns]]
+    priorities = np.random.default_rng(index).random(mask.n_rows, dtype=np.float32)
+    return RowSample(rows if mask.keep is None else rows[mask.keep], priorities, limit).thinned()
+
+
+def _learn(sample: RowSample, expressions: dict[str, Any]) -> dict[str, Any]:
+    table = open_table(sample.rows)
+    for expression in expressions.values() if table.n_rows else ():
+        expression.evaluate(table, RowMask(table.n_rows))
+        if expression.needs_other_rows:
+            raise expression.refusal(_DIFFERS)
+    return expressions

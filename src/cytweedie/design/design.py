@@ -1,21 +1,173 @@
-"""A design: all that is needed to encode new rows as the training rows were encoded."""
+"""A design: all that is needed to encode new rows as the training rows were encoded.
+
+The steps from a caller's arguments to a chunk are here too. A Dask partition takes the same ones.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from cytweedie.data.chunk import Columns, Floats
-from cytweedie.data.pairing import refuse_misaligned
-from cytweedie.design.blocks import Block, Coding
-from cytweedie.design.checks import Kept
-from cytweedie.design.layout import Category, Layout
-from cytweedie.design.serial import from_json, to_json
-from cytweedie.design.sources import MatrixSource, Source, TableSource
-from cytweedie.design.vectors import Vectors
+from cytweedie.data.chunk import Chunk, Columns, Floats
+from cytweedie.data.pairing import is_scalar, refuse_misaligned
+from cytweedie.design.encoding import Category, Encoding
+from cytweedie.design.factors import NOT_FINITE, Factor, FactorSummary, RowMask, require_numbers
+from cytweedie.design.tables import (
+    Column,
+    Keep,
+    as_array,
+    as_sequence,
+    is_table,
+    materialise,
+    open_table,
+    read_column,
+)
+
+
+class Source(Protocol):
+    """The part of a design that depends on whether it came from a matrix, a table or a formula."""
+
+    @property
+    def formula(self) -> str | None: ...
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The columns of a table that are used, or None if they are matched by position."""
+
+    def open(self, X: Any) -> tuple[Any, int]:
+        """X as the other methods take it, and its number of rows."""
+
+    def column(self, data: Any, name: str, mask: RowMask) -> Column:
+        """The response, weights, frequencies or offset of that name."""
+
+    def factors(self, data: Any, mask: RowMask) -> Iterator[tuple[str, Factor]]:
+        """The checked covariates, by name."""
+
+    def encoding(self, summary: FactorSummary) -> Encoding:
+        """The coefficients for the summarised rows."""
+
+
+class Inputs(NamedTuple):
+    """A model's data as the caller gave it. A vector is an array, a scalar or a column's name."""
+
+    X: Any
+    y: Any
+    weights: Any
+    frequencies: Any
+    offset: Any
+    extra: Mapping[str, Any]
+
+    def by_role(self) -> dict[str, Any]:
+        return dict(zip(self._fields[:-1], self, strict=False), **self.extra)
+
+    def with_values(self, values: Sequence[Any]) -> Inputs:
+        """The same roles for other values, given in the order of `by_role`."""
+        return Inputs._make([*values[:5], dict(zip(self.extra, values[5:], strict=True))])
+
+    def column_names(self) -> list[str]:
+        return [vector for vector in self.by_role().values() if isinstance(vector, str)]
+
+
+@dataclass(slots=True)
+class VectorReader:
+    """Reads the vectors that go with some opened data. A `role` is an argument's name."""
+
+    source: Source
+    data: Any
+    n_rows: int
+
+    @staticmethod
+    def open(source: Source, given: Mapping[str, Any]) -> VectorReader:
+        refuse_misaligned(given)
+        X = np.empty((len(given["y"]), 0)) if given["X"] is None and "y" in given else given["X"]
+        return VectorReader(source, *source.open(X))
+
+    def read(self, value: Any, role: str, mask: RowMask) -> Floats:
+        """A finite copy of the kept rows."""
+        vector = self._unchecked(value, role, mask)
+        mask.refuse_missing(_label(value, role), vector)
+        return vector
+
+    def weigh(self, weights: Any, frequencies: Any) -> tuple[RowMask, Floats | None, Floats | None]:
+        """The rows with neither a zero weight nor a zero frequency, and their values of both."""
+        mask = RowMask(self.n_rows)
+        if weights is None and frequencies is None:
+            return mask, None, None
+        given = {"weights": weights, "frequencies": frequencies}
+        vectors = {r: self._unchecked(v, r, mask) for r, v in given.items() if v is not None}
+        mask = RowMask.of(self.n_rows, np.logical_and.reduce([v != 0 for v in vectors.values()]))
+        if mask.keep is not None:
+            vectors = {role: vector[mask.keep] for role, vector in vectors.items()}
+        for role, vector in vectors.items():
+            name = _label(given[role], role)
+            mask.refuse(name, NOT_FINITE, ~np.isfinite(vector))
+            mask.refuse(name, "negative", vector < 0)
+        return mask, vectors.get("weights"), vectors.get("frequencies")
+
+    def _unchecked(self, value: Any, role: str, mask: RowMask) -> Floats:
+        if isinstance(value, str):
+            column = self.source.column(self.data, value, mask)
+        elif is_scalar(value):
+            column = read_column(np.full(mask.n_rows, value))
+        else:
+            vector = _one_dimensional(value, role)
+            if len(vector) != self.n_rows:
+                raise ValueError(f"{role} has {len(vector)} rows, but the data has {self.n_rows}")
+            column = read_column(vector, mask.keep)
+        if mask.n_rows == 0:  # an empty column may have any type
+            return np.empty(0)
+        numbers = require_numbers(_label(value, role), column)
+        return np.array(_one_dimensional(numbers, role), dtype=np.float64)
+
+
+def _label(value: Any, role: str) -> str:
+    """The name of a vector in messages."""
+    name = value if isinstance(value, str) else getattr(value, "name", None)
+    return name if isinstance(name, str) and name else role
+
+
+def _one_dimensional(value: Any, role: str) -> Any:
+    if isinstance(value, list | tuple):
+        value = as_array(value)
+    shape = getattr(value, "shape", (len(value),))
+    if len(shape) == 1:
+        return value
+    if is_table(value) and len(names := (table := open_table(value)).names()) == 1:
+        return table.fetch(table.labels[names[0]])
+    if shape[1:] != (1,):
+        raise ValueError(f"{role} must be one column, but has shape {shape}")
+    return as_array(value)[:, 0]
+
+
+def check_rows(source: Source, inputs: Inputs) -> tuple[dict[str, Factor], RowMask, Chunk]:
+    """The factors of the rows that have weight, and a chunk with all but its columns filled in."""
+    reader = VectorReader.open(source, inputs.by_role())
+    mask, weights, frequencies = reader.weigh(inputs.weights, inputs.frequencies)
+    y = reader.read(inputs.y, "y", mask)
+    [negative] = (y < 0).nonzero()
+    chunk = Chunk(
+        Columns(mask.n_rows),
+        y,
+        weights,
+        frequencies,
+        None if inputs.offset is None else reader.read(inputs.offset, "offset", mask),
+        reader.n_rows - mask.n_rows,
+        mask.describe(_label(inputs.y, "y"), "negative", negative) if negative.size else None,
+        {role: reader.read(value, role, mask) for role, value in inputs.extra.items()},
+    )
+    return dict(source.factors(reader.data, mask)) if mask.n_rows else {}, mask, chunk
+
+
+def encode_rows(
+    encoding: Encoding, factors: dict[str, Factor], mask: RowMask, chunk: Chunk
+) -> Chunk:
+    """Complete what `check_rows` returned."""
+    return replace(chunk, columns=encoding.encode(factors.items(), mask))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,41 +175,65 @@ class Design:
     """The coefficients of a model, and how data is turned into their columns. It holds no rows."""
 
     source: Source
-    layout: Layout
+    encoding: Encoding
     centres: Floats  # a typical value of each dense column
     response: str
     has_offset: bool
     offset_name: str | None  # the column or expression that gives new rows their offset
-    weights_name: str | None  # likewise, for their residuals
-    has_weights: bool = False
-    to_user = None
+    has_weights: bool
+    weights_name: str | None  # likewise, for their weights
+
+    @staticmethod
+    def of(source: Source, inputs: Inputs, summary: FactorSummary) -> Design:
+        """The design for a summary of all the rows."""
+        if summary.n_rows == 0:
+            raise ValueError(
+                "phi and p cannot be estimated from no rows: the data is empty, or every row has "
+                "zero weight or frequency"
+            )
+        encoding, offset, weights = source.encoding(summary), inputs.offset, inputs.weights
+        return Design(
+            source,
+            encoding,
+            encoding.centres(summary.means()),
+            _label(inputs.y, "y"),
+            offset is not None,
+            offset if isinstance(offset, str) else None,
+            weights is not None,
+            weights if isinstance(weights, str) else None,
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.layout.names
+        return self.encoding.names
 
     @property
     def raw_index(self) -> NDArray[np.intp]:
         """The raw column that each coefficient multiplies."""
-        return self.layout.raw_index
+        return self.encoding.raw_index
 
     @property
     def terms(self) -> dict[str, tuple[int, ...]]:
         """The positions in `names` of each term that has coefficients."""
-        return self.layout.terms
+        return self.encoding.terms
 
     @property
     def n_dense(self) -> int:
-        return self.layout.n_dense
+        return self.encoding.n_dense
 
     @property
     def n_sparse(self) -> int:
-        return self.layout.n_sparse
+        return self.encoding.n_sparse
 
     @property
     def categories(self) -> tuple[Category, ...]:
         """One for each array of codes."""
-        return self.layout.categories
+        return self.encoding.categories
+
+    @property
+    def to_user(self) -> csr_array | None:
+        """T such that the encoded columns are the user's times T, or None if they are the same."""
+        return self.encoding.to_user
 
     @property
     def formula(self) -> str | None:
@@ -66,48 +242,41 @@ class Design:
     def __repr__(self) -> str:
         return f"<Design of {self.response!r} with {len(self.names)} coefficients>"
 
+    def to_dict(self) -> dict[str, Any]:
+        from cytweedie.design.saved import design_to_json
+
+        return design_to_json(self)
+
+    @staticmethod
+    def from_dict(saved: dict[str, Any]) -> Design:
+        from cytweedie.design.saved import design_from_json
+        from cytweedie.results.version_1 import migrated_design
+
+        return design_from_json(migrated_design(saved) if "layout" in saved else saved, True)
+
+    def materialise(self, X: Any) -> Any:
+        """New rows in a form that can be read again: a lazy frame may reorder them each time."""
+        return materialise(X, self.source.columns or ())
+
     def encode(
-        self, X: Any, offset: Any = None, shifted: bool = True
+        self, X: Any, offset: Any = None, mask: Keep = None, *, shifted: bool = True
     ) -> tuple[Columns, Floats | None]:
-        """The columns and the offset of new rows."""
+        """The columns and the offset of the new rows in `mask`; the user's own unless `shifted`."""
         if offset is None and self.has_offset:
             if self.offset_name is None:
                 raise ValueError("the model was fitted with an offset, so new rows need offset=")
             offset = self.offset_name
-        vectors, kept = self._open(X, offset, "offset")
-        factors = self.source.factors(vectors.data, kept) if kept.n_rows else {}
-        columns = self.layout.encode(factors, kept)
-        return columns, None if offset is None else vectors.read(offset, "offset", kept)
+        reader, offset, rows = self._open(X, offset, "offset", mask)
+        encoding = self.encoding if shifted else self.encoding.unshifted()
+        columns = encoding.encode(self.source.factors(reader.data, rows), rows)
+        return columns, None if offset is None else reader.read(offset, "offset", rows)
 
-    def vector(self, X: Any, value: Any, name: str) -> Floats:
-        """An array, a scalar or a column's name as a finite vector with X's length."""
-        vectors, kept = self._open(X, value, name)
-        return vectors.read(value, name, kept)
+    def vector(self, X: Any, value: Any, name: str, mask: Keep = None) -> Floats:
+        """An array, a scalar or a column's name as a finite vector over X's rows in `mask`."""
+        reader, value, rows = self._open(X, value, name, mask)
+        return reader.read(value, name, rows)
 
-    def _open(self, X: Any, value: Any, role: str) -> tuple[Vectors, Kept]:
-        refuse_misaligned({"X": X, role: value})
-        data, n_rows = self.source.open(X)
-        return Vectors(self.source, data, n_rows), Kept(n_rows)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Strict JSON, from which `from_dict` rebuilds the design."""
-        layout = self.layout
-        fields = vars(self) | {"layout": [layout.blocks, layout.levels, layout.intercept]}
-        classes = _saved_classes(self.formula)
-        return {"formula": self.formula} | {k: to_json(v, classes) for k, v in fields.items()}
-
-    @classmethod
-    def from_dict(cls, d: dict[str, Any]) -> Design:
-        classes = _saved_classes(d["formula"])
-        fields = {k: from_json(v, classes) for k, v in d.items() if k != "formula"}
-        fields["layout"] = Layout(*fields["layout"])
-        return cls(**fields)
-
-
-def _saved_classes(formula: str | None) -> dict[str, type]:
-    classes: list[type] = [Block, Coding, MatrixSource, TableSource]
-    if formula is not None:
-        from cytweedie.design.formula import SAVED_CLASSES
-
-        classes += SAVED_CLASSES
-    return {cls.__name__: cls for cls in classes}
+    def _open(self, X: Any, value: Any, role: str, keep: Keep) -> tuple[VectorReader, Any, RowMask]:
+        value = as_sequence(role, value)
+        reader = VectorReader.open(self.source, {"X": self.materialise(X), role: value})
+        return reader, value, RowMask.of(reader.n_rows, keep)

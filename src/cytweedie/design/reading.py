@@ -1,19 +1,42 @@
-"""The two ways in: arrays or a table, and a formula."""
+"""The ways in: a matrix, a table or a formula, in memory or on Dask."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from cytweedie.data.chunk import MemoryRows, Rows
 from cytweedie.data.pairing import is_dask
-from cytweedie.design.batch import Batch, Inputs, make_design
-from cytweedie.design.columns import is_instance
-from cytweedie.design.design import Design
-from cytweedie.design.sources import MatrixSource, Source, TableSource, open_matrix
-from cytweedie.design.tables import is_table, open_table
+from cytweedie.design.design import Design, Inputs, Source, check_rows, encode_rows
+from cytweedie.design.encoding import Coding, Encoding, Product
+from cytweedie.design.factors import (
+    Factor,
+    FactorSummary,
+    Numeric,
+    RowMask,
+    checked_factor,
+    checked_matrix,
+    refuse_too_many,
+    require_numbers,
+)
+from cytweedie.design.tables import (
+    Column,
+    NamedColumns,
+    as_sequence,
+    is_instance,
+    is_table,
+    materialise,
+    missing_column,
+    open_matrix,
+    open_table,
+    read_column,
+)
 
 
 def read_arrays(
@@ -30,21 +53,20 @@ def read_arrays(
     """Encode a matrix, a table or None (no covariates), in memory or on Dask.
 
     The vectors are arrays, scalars, or names of X's columns, which are then not covariates.
+    Those in `extra`, such as further responses to the same X, go to `Chunk.extra`.
     """
-    _refuse_wrong_order(X, y)
-    inputs, intercept = (
-        Inputs(X, y, weights, frequencies, offset, dict(extra or {})),
-        bool(intercept),
-    )
+    inputs, intercept = _inputs(X, y, weights, frequencies, offset, extra or {}), bool(intercept)
+    _refuse_wrong_order(inputs.X, inputs.y)
     source: Source
     if X is None:
         source = MatrixSource(0, False, intercept)
-    elif is_table(X):
-        taken = inputs.column_names()
-        names = [name for name in open_table(_schema(X)).labels if name not in taken]
+    elif is_table(inputs.X):
+        names = open_table(_schema(inputs.X)).names(without=inputs.column_names())
         source = TableSource(tuple(names), intercept)
     else:
-        source = MatrixSource.of(open_matrix(_schema(X)), intercept)
+        matrix = open_matrix(_schema(inputs.X))
+        refuse_too_many("X", matrix.shape[1], matrix.shape[1] + intercept)
+        source = MatrixSource(matrix.shape[1], isinstance(matrix, csr_array), intercept)
     return _read(source, inputs, persist)
 
 
@@ -61,21 +83,28 @@ def read_formula(
     """Encode a table by a formula, in which names that are not columns come from `context`."""
     from cytweedie.design.formula import bind_formula
 
-    given = Inputs(data, None, weights, frequencies, offset)
-    source, inputs = bind_formula(formula, open_table(_schema(data)), given, context or {})
+    given = _inputs(data, None, weights, frequencies, offset, {})
+    source, inputs = bind_formula(formula, open_table(_schema(given.X)), given, context or {})
     return _read(source, inputs, persist)
+
+
+def _inputs(X: Any, *vectors: Any) -> Inputs:
+    inputs = Inputs(X, *vectors)
+    _, *roles = inputs.by_role().items()
+    plain = [v if v is None or type(v) is np.ndarray else as_sequence(r, v) for r, v in roles]
+    return inputs.with_values([materialise(X), *plain])
 
 
 def _read(source: Source, inputs: Inputs, persist: bool | str) -> tuple[Design, Rows]:
     if persist not in (True, False, "auto"):
         raise ValueError(f"persist must be True, False or 'auto', not {persist!r}")
-    if any(map(is_dask, inputs.flat())):
+    if any(map(is_dask, inputs.by_role().values())):
         from cytweedie.design.dask_reading import read_dask
 
         return read_dask(source, inputs, persist)
-    batch = Batch.read(source, inputs)
-    design = make_design(source, inputs, batch.survey())
-    return design, MemoryRows([batch.chunk(design.layout)])
+    factors, mask, chunk = check_rows(source, inputs)
+    design = Design.of(source, inputs, FactorSummary.of(factors, mask.n_rows))
+    return design, MemoryRows([encode_rows(design.encoding, factors, mask, chunk)])
 
 
 def _schema(X: Any) -> Any:
@@ -109,5 +138,88 @@ def _width(value: Any) -> int:
     if isinstance(value, list | tuple):
         return np.size(value[0]) if value and np.ndim(value[0]) else 0
     if is_table(value):
-        return 0 if hasattr(type(value), "to_frame") else len(open_table(_schema(value)).labels)
+        return 0 if hasattr(type(value), "to_frame") else len(open_table(_schema(value)).names())
     return value.shape[1] if getattr(value, "ndim", 0) > 1 else 0
+
+
+@dataclass(frozen=True)
+class MatrixSource:
+    """A dense or sparse matrix of numbers, whose columns are matched by position."""
+
+    n_columns: int
+    sparse: bool
+    intercept: bool
+    columns = None
+    formula = None
+
+    def open(self, X: Any) -> tuple[Any, int]:
+        matrix = open_matrix(X)
+        if matrix.shape[1] != self.n_columns:
+            raise ValueError(f"X has {matrix.shape[1]} columns, but the model has {self.n_columns}")
+        return matrix, matrix.shape[0]
+
+    def column(self, data: Any, name: str, mask: RowMask) -> Column:
+        raise missing_column(name, [])
+
+    def factors(self, data: Any, mask: RowMask) -> Iterator[tuple[str, Factor]]:
+        names = _matrix_names(self.n_columns)
+        matrix = data if mask.keep is None else data[mask.keep]
+        if isinstance(matrix, csr_array):
+            matrix = matrix if self.sparse else matrix.toarray()
+        elif matrix.dtype.kind not in "biuf" and names:
+            matrix = np.column_stack(list(map(require_numbers, names, map(read_column, matrix.T))))
+        yield "X", checked_matrix(matrix, names, mask)
+
+    def encoding(self, summary: FactorSummary) -> Encoding:
+        # The solver centres only dense columns, so those far from zero are stored so.
+        far = np.flatnonzero(summary.far_means("X")).tolist() if self.sparse else ()
+        return _matrix_encoding(self, frozenset(far))
+
+
+# Cached because thousands of small fits, as in a bootstrap, would spend their time here.
+@functools.lru_cache(maxsize=16)
+def _matrix_names(n_columns: int) -> tuple[str, ...]:
+    return tuple(f"x{i}" for i in range(n_columns))
+
+
+@functools.lru_cache(maxsize=16)
+def _matrix_encoding(source: MatrixSource, far: frozenset[int]) -> Encoding:
+    names = _matrix_names(source.n_columns)
+    runs = itertools.groupby(range(len(names)), lambda k: source.sparse and k not in far)
+    products = [Product(None, (Coding.numeric("X", names, run),), 1.0, kind) for kind, run in runs]
+    return Encoding(products, {}, source.intercept)
+
+
+@dataclass(frozen=True)
+class TableSource:
+    """The columns of a table, matched by name, each of them a term."""
+
+    columns: tuple[str, ...]
+    intercept: bool
+    formula = None
+
+    def open(self, X: Any) -> tuple[NamedColumns, int]:
+        if not is_table(X):
+            matrix = open_matrix(X)
+            if isinstance(matrix, csr_array) or matrix.shape[1] != len(self.columns):
+                raise ValueError(f"X must be a table with the columns {list(self.columns)}")
+            X = dict(zip(self.columns, matrix.T, strict=True))
+        table = open_table(X)
+        return table, table.n_rows
+
+    def column(self, data: NamedColumns, name: str, mask: RowMask) -> Column:
+        return data.read(name, mask.keep)
+
+    def factors(self, data: NamedColumns, mask: RowMask) -> Iterator[tuple[str, Factor]]:
+        return ((n, checked_factor(n, data.read(n, mask.keep), mask)) for n in self.columns)
+
+    def encoding(self, summary: FactorSummary) -> Encoding:
+        levels = summary.levels()
+        full_rank = None if self.intercept else next(iter(levels), None)
+        codings = [
+            Coding.numeric(name, factor.names)
+            if isinstance(factor, Numeric)
+            else Coding.treatment(name, levels[name], name != full_rank)
+            for name, factor in summary.factors.items()
+        ]
+        return Encoding([Product(c.factor, (c,)) for c in codings], levels, self.intercept)

@@ -1,0 +1,317 @@
+"""A formula: its response, offset and terms, and the products of factors that they stand for.
+
+formulaic expands the terms and supplies transforms and contrasts, but makes no dummies.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from cytweedie.errors import require
+
+require("formulaic", "formula")
+
+# ruff: noqa: E402
+import pandas as pd
+from formulaic import Formula, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.materializers import FactorValues
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import ASTNode, Factor, Term, Token
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts
+
+from cytweedie.data.pairing import refuse_misaligned
+from cytweedie.design import factors
+from cytweedie.design.design import Inputs
+from cytweedie.design.encoding import Coding, Encoding, Product
+from cytweedie.design.expressions import Expression, free_names, r_hint, syntax_tree
+from cytweedie.design.factors import FactorSummary, Numeric, RowMask
+from cytweedie.design.shifts import with_shifts
+from cytweedie.design.tables import Categorical, Column, NamedColumns, missing_column, open_table
+
+# formulaic multiplies out about this many terms in a second or two, repeats included.
+MAX_EXPANSION = 500_000
+MAX_EXPRESSION = 10_000  # characters
+
+
+@dataclass(frozen=True)
+class ParsedFormula:
+    """A formula's parts by name. A factor's name is its expression, or the column that it is."""
+
+    text: str
+    dot: tuple[str, ...]  # the columns for which a dot stands, if there is one
+    response: str
+    offset: str | None
+    terms: tuple[tuple[str | float, ...], ...]  # the factors of each, and any number that scales it
+    term_names: tuple[str, ...]
+    expressions: dict[str, str]  # of all the names above; a bare name is in backticks
+
+    @property
+    def factors(self) -> list[str]:
+        return list(dict.fromkeys(f for term in self.terms for f in term if isinstance(f, str)))
+
+
+def parse(formula: str, available: Sequence[str]) -> ParsedFormula:
+    """`available` lists the columns for which a dot may stand. No part of the formula is run."""
+    if not isinstance(formula, str):
+        raise TypeError(f"the formula must be a string, not {type(formula).__name__}")
+    try:
+        return _parse(formula, available)
+    except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
+        reason = str(error).partition("\n")[0]  # the rest would show the placeholders
+        raise ValueError(
+            f"cannot parse the formula {formula!r}: {reason}{r_hint(formula)}"
+        ) from None
+
+
+def _parse(formula: str, available: Sequence[str]) -> ParsedFormula:
+    tokens = list(tokenize(formula))
+    tildes = [k for k, t in enumerate(tokens) if t.kind is Token.Kind.OPERATOR and "~" in t.token]
+    if not tildes or tildes[0] == 0:
+        raise ValueError(f"the formula {formula!r} needs a response, as in 'y ~ x'")
+    if max(len(token.token) for token in tokens) > MAX_EXPRESSION:
+        raise ValueError(f"an expression in a formula may have {MAX_EXPRESSION:,} characters")
+    tilde = formula.index("~", tokens[tildes[0]].source_start)
+    # As in R, `a / b ~ x` has the response a / b, where formulaic sees the terms a and a:b.
+    left = formula[:tilde] if tildes[0] == 1 else f"I({formula[:tilde].strip()})"
+    [response] = sanitize_tokens(tokenize(left))
+    expressions = {response.token: _expression(response)}
+
+    # formulaic evaluates parts of some expressions as it parses, so it is shown placeholders.
+    placeholders: dict[str, str] = {}
+    skeleton, dot = [], []
+    for token in sanitize_tokens(tokenize(formula[tilde + 1 :])):
+        word = token.token
+        if token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
+            expressions.setdefault(word, _expression(token))
+            word = placeholders.setdefault(word, f"v{len(placeholders)}")
+        elif word == ".":
+            used = {name.id for name in free_names(syntax_tree(expressions[response.token]))[0]}
+            dot = [name for name in available if name not in used]
+        elif "|" in word:
+            raise ValueError(f"the formula {formula!r} has several parts; '|' is not supported")
+        elif not re.fullmatch(r"[-+*/:^]+|[][()]|in|[\d.]+", word):
+            raise SyntaxError(f"unexpected {word!r}")
+        skeleton.append("%in%" if word == "in" else word)
+    for name in dot:
+        expressions.setdefault(name, f"`{name}`")
+        placeholders.setdefault(name, f"v{len(placeholders)}")
+    names = {placeholder: name for name, placeholder in placeholders.items()}
+
+    terms, term_names, offsets = [], [], []
+    for words in _expand(" ".join(skeleton), tuple(placeholders[name] for name in dot)):
+        term = tuple(names[word] if word in names else float(word) for word in words)
+        term_name = ":".join(names.get(word, word) for word in words)
+        if not any(expressions.get(f, "").startswith("offset(") for f in term):
+            terms.append(term)
+            term_names.append(term_name)
+        elif len(term) == 1:
+            offsets.append(term_name)
+        else:
+            raise ValueError(f"an offset cannot be part of the interaction {term_name}")
+    offset = " + ".join(offsets)
+    in_use = [response.token, *(f for term in terms for f in term if isinstance(f, str))]
+    expressions = {name: expressions[name] for name in in_use} | (
+        {offset: offset} if offset else {}
+    )
+    return ParsedFormula(
+        formula,
+        tuple(dot),
+        response.token,
+        offset or None,
+        tuple(terms),
+        tuple(term_names),
+        expressions,
+    )
+
+
+def _expression(token: Token) -> str:
+    return token.token if token.kind is Token.Kind.PYTHON else f"`{token.token}`"
+
+
+@functools.lru_cache(maxsize=64)
+def _expand(skeleton: str, dot: tuple[str, ...]) -> list[list[str]]:
+    """The terms of a right-hand side, in formulaic's order."""
+    if re.search(r"[*/:^%]", skeleton) and _expansion(skeleton, len(dot)) > MAX_EXPANSION:
+        raise ValueError(f"the formula multiplies out to more than {MAX_EXPANSION:,} terms")
+    sides = Formula(f"y ~ {skeleton}", _context={"__formulaic_variables_available__": dot})
+    return [[factor.expr for factor in term.factors] for term in sides.rhs]
+
+
+def _expansion(skeleton: str, n_dot: int) -> float:
+    """A bound on the products that formulaic forms, found without forming them."""
+    nodes = [DefaultFormulaParser().get_ast(skeleton)]
+    for node in nodes:
+        nodes += getattr(node, "args", ())
+    sizes: dict[int, float] = {}
+    work = 0.0
+    for node in reversed(nodes):
+        size = 1.0
+        if isinstance(node, ASTNode):
+            symbol, parts = node.operator.symbol, [sizes[id(arg)] for arg in node.args]
+            if symbol in ("**", "^"):
+                power = float(getattr(node.args[1], "token", "").replace("v", "0") or 1e9)
+                size = max(parts[0], 2) ** min(power, 20)
+            else:
+                size = n_dot if symbol == "." else sum(parts)
+                size += math.prod(parts) if symbol in ("*", ":") else 0
+                size -= sum(parts) if symbol == ":" else 0
+            work += size / 100 if symbol in "+-" else size  # a sum only copies its terms
+        if work > MAX_EXPANSION:
+            break
+        sizes[id(node)] = size
+    return work
+
+
+@dataclass(frozen=True)
+class FormulaSource:
+    """A formula whose names have been given their meanings."""
+
+    parsed: ParsedFormula
+    expressions: dict[str, Expression]
+
+    @property
+    def formula(self) -> str:
+        return self.parsed.text
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for e in self.expressions.values() for name in e.columns))
+
+    def open(self, X: Any) -> tuple[NamedColumns, int]:
+        table = open_table(X)
+        return table, table.n_rows
+
+    def column(self, data: NamedColumns, name: str, mask: RowMask) -> Column:
+        if name not in self.expressions:
+            return data.read(name, mask.keep)
+        if mask.n_rows == 0:
+            return np.empty(0)
+        value = self.expressions[name].evaluate(data, mask)
+        return value.matrix if isinstance(value, Numeric) else value
+
+    def factors(self, data: NamedColumns, mask: RowMask) -> Iterator[tuple[str, factors.Factor]]:
+        for name in self.parsed.factors:
+            value = self.expressions[name].evaluate(data, mask)
+            if isinstance(value, Numeric):
+                checked = factors.checked_matrix(value.matrix, value.names, mask)
+                yield name, Numeric(checked.matrix, value.names, value.redundant)
+            else:
+                yield name, factors.checked_factor(name, value, mask)
+
+    def encoding(self, summary: FactorSummary) -> Encoding:
+        levels, names = summary.levels(), self.parsed.factors
+
+        @functools.cache
+        def coding(k: int, reduced: bool) -> Coding:
+            name, factor = names[k], summary.factors[names[k]]
+            if isinstance(factor, Categorical):
+                return _contrast_coding(name, levels[name], factor.contrasts, reduced)
+            dropped = factor.redundant if reduced else None
+            picks = [k for k in range(len(factor.names)) if k != dropped]
+            return Coding.numeric(name, factor.names, picks)
+
+        numbers = {name: f"v{k}" for k, name in enumerate(names)}
+        terms = tuple(tuple(numbers.get(f) or str(f) for f in term) for term in self.parsed.terms)  # type: ignore[arg-type]
+        spans = tuple(summary.factors[name].spans_intercept for name in names)
+        products, intercept = [], False
+        for term, parts in zip(self.parsed.term_names, _full_rank(terms, spans), strict=True):
+            for scale, members in parts:
+                if members:
+                    products.append(Product(term, tuple(coding(*m) for m in members), scale))
+                else:
+                    intercept = True
+        encoding = Encoding(products, levels, intercept)
+        inside = {c.factor for p in encoding.products if len(p.codings) > 1 for c in p.codings}
+        far = any(summary.far_means(name).any() for name in inside)
+        return with_shifts(encoding, summary) if far else encoding
+
+
+@functools.lru_cache(maxsize=64)
+def _full_rank(
+    terms: tuple[tuple[str, ...], ...], spans_intercept: tuple[bool, ...]
+) -> list[list[tuple[float, list[tuple[int, bool]]]]]:
+    """For each term, its products: a scale, and which factors enter, reduced or in full.
+
+    formulaic chooses them so that the design's rank is full. That depends only on which factors
+    span the intercept, so one made-up row is enough.
+    """
+    stand_ins = {
+        f"v{k}": FactorValues(np.ones(1), kind="numerical", spans_intercept=spans)
+        for k, spans in enumerate(spans_intercept)
+    }
+    formula = SimpleFormula(
+        [
+            Term(Factor(f, eval_method="lookup" if f in stand_ins else "literal") for f in term)
+            for term in terms
+        ],
+        _ordering="none",
+    )
+    matrix = formula.get_model_matrix(pd.DataFrame(index=[0]), stand_ins, output="numpy")
+    return [
+        [
+            (float(part.scale), [(int(f.factor.expr[1:]), f.reduced) for f in part.factors])
+            for part in term.scoped_terms
+        ]
+        for term in matrix.model_spec.structure
+    ]
+
+
+def _contrast_coding(factor: str, levels: list[Any], given: Any, reduced: bool) -> Coding:
+    """`given` is the second argument of C(), in any of the forms that formulaic takes."""
+    if given is None or (reduced and len(levels) == 1):
+        return Coding.treatment(factor, levels, reduced)
+    contrasts = given() if isinstance(given, type) else given
+    if not isinstance(contrasts, Contrasts):
+        contrasts = CustomContrasts(contrasts)
+    try:
+        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
+    except ValueError as error:
+        raise ValueError(f"in {factor}: {error} They are {levels[:20]}") from None
+    template = contrasts.get_factor_format(levels, reduced_rank=reduced)
+    names = tuple(template.format(name=factor, field=field) for field in fields)
+
+    matrix = csr_array(contrasts.get_coding_matrix(levels, reduced, sparse=True), dtype=np.float64)
+    if matrix.shape[0] != len(levels):
+        raise ValueError(f"{factor} has {len(levels)} levels, but contrasts for {matrix.shape[0]}")
+    by_column = matrix.tocsc()
+    one_level_each = (np.diff(by_column.indptr) == 1).all() and np.diff(matrix.indptr).max() <= 1
+    if one_level_each and (matrix.data == 1).all():
+        return Coding(factor, names, tuple(by_column.indices.tolist()), len(levels))
+    return Coding(factor, names, (), len(levels), matrix)
+
+
+def bind_formula(
+    formula: str, table: NamedColumns, given: Inputs, context: Mapping[str, Any]
+) -> tuple[FormulaSource, Inputs]:
+    """The formula's source, and the inputs with its response and offset named."""
+    taken = given.column_names()
+    for name in taken:
+        if name not in table.labels:
+            raise missing_column(name, table.labels)
+    parsed = parse(formula, table.names(without=taken))
+    if parsed.offset is not None and given.offset is not None:
+        raise ValueError(f"the formula has {parsed.offset}, so offset= must not be given as well")
+
+    expressions: dict[str, Expression] = {}
+    vectors: dict[str, Any] = {}
+    outside: dict[str, Any] = {}
+    for name, text in parsed.expressions.items():
+        expressions[name], found = Expression.bind(text, table, context)
+        vectors |= found
+        outside |= {key: expressions[name].constants[key] for key in expressions[name].caller_rows}
+    if vectors or outside:
+        refuse_misaligned(given.by_role() | vectors | outside)
+    X = table.with_columns(vectors) if vectors else given.X
+    inputs = given._replace(X=X, y=parsed.response, offset=parsed.offset or given.offset)
+    return FormulaSource(parsed, expressions), inputs

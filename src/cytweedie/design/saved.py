@@ -1,0 +1,245 @@
+"""A design as JSON, in the schema of docs/saved-fits.md, and back with every index checked.
+
+A formula is stored as its text alone. Its terms and expressions are parsed from that text again,
+and are referred to by number, so what a summary shows is what runs.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cytweedie.design.design import Design
+from cytweedie.design.encoding import Coding, Product
+from cytweedie.design.factors import MAX_COEFFICIENTS
+from cytweedie.design.reading import MatrixSource, TableSource
+from cytweedie.design.saved_values import (
+    Imported,
+    check,
+    from_json,
+    index,
+    indices,
+    number,
+    numbers,
+    of_type,
+    sparse_from_json,
+    sparse_to_json,
+    texts,
+    to_json,
+)
+from cytweedie.design.shifts import shifted_encoding
+
+# By their keys, the states of poly(raw=True), poly, scale, bs, and cr or cc.
+_SPLINE = {"lower_bound", "upper_bound", "knots"}
+_STATES = [set(), {"alpha", "norms2"}, {"ddof", "center", "scale"}, _SPLINE]
+_STATES.append(_SPLINE | {"constraints", "cyclic"})
+
+
+def parse_formula(formula: str, dot: list[str]) -> Any:
+    """The `ParsedFormula` by which a saved design numbers its terms, factors and expressions."""
+    from cytweedie.design.formula import parse
+
+    return parse(formula, dot)
+
+
+def unlisted_expressions(design: Design) -> list[str]:
+    """Those that a loaded design runs only if it is trusted."""
+    expressions = getattr(design.source, "expressions", {})
+    return [name for name, expression in expressions.items() if not expression.is_listed]
+
+
+def _factors_and_terms(source: Any) -> tuple[list[str], dict[str | None, tuple[Any, ...]]]:
+    if isinstance(source, MatrixSource):
+        return ["X"], {None: ("X",)}
+    if isinstance(source, TableSource):
+        return list(source.columns), {name: (name,) for name in source.columns}
+    parsed = source.parsed
+    return parsed.factors, dict(zip(parsed.term_names, parsed.terms, strict=True))
+
+
+def design_to_json(design: Design) -> dict[str, Any]:
+    source, encoding = design.source, design.encoding
+    factor_names, term_names = _factors_and_terms(source)
+    factors = {name: k for k, name in enumerate(factor_names)}
+    terms = {name: k for k, name in enumerate(term_names)}
+    parsed = getattr(source, "parsed", None)
+
+    def coding_to_json(coding: Coding) -> dict[str, Any]:
+        prefix = "" if isinstance(source, MatrixSource) else coding.factor
+        if not all(name.startswith(prefix) for name in coding.names):
+            raise ValueError(f"{prefix} cannot be saved: its columns are not named after it")
+        return {
+            "factor": factors[coding.factor],
+            "labels": [name.removeprefix(prefix) for name in coding.names],
+            "picks": list(coding.picks),
+            "contrasts": None if coding.contrasts is None else sparse_to_json(coding.contrasts),
+            "shifts": list(coding.shifts),
+        }
+
+    return {
+        "source": _source_to_json(source),
+        "intercept": encoding.intercept,
+        "levels": [to_json(encoding.levels.get(name)) for name in factors],
+        "products": [
+            {
+                "term": terms[product.term],
+                "scale": product.scale,
+                "sparse": product.from_sparse,
+                "codings": list(map(coding_to_json, product.codings)),
+            }
+            for product in encoding.products
+        ],
+        "centres": design.centres.tolist(),
+        "response": None if parsed else design.response,
+        "offset": not (parsed and parsed.offset) and _vector(design.has_offset, design.offset_name),
+        "weights": _vector(design.has_weights, design.weights_name),
+    }
+
+
+def _vector(given: bool, name: str | None) -> bool | str:
+    return given if name is None else name
+
+
+def _source_to_json(source: Any) -> dict[str, Any]:
+    if isinstance(source, MatrixSource):
+        return {"kind": "matrix", "columns": source.n_columns, "sparse": source.sparse}
+    if isinstance(source, TableSource):
+        return {"kind": "table", "columns": list(source.columns)}
+    for expression in source.expressions.values():
+        if expression.needs_other_rows:
+            raise expression.refusal("the model cannot be saved")
+    return {
+        "kind": "formula",
+        "formula": source.formula,
+        "dot": list(source.parsed.dot),
+        "expressions": [
+            {
+                "columns": list(e.columns),
+                "variables": list(e.variables),
+                "constants": {text: to_json(value) for text, value in e.constants.items()},
+                "types": {name: to_json(kind) for name, kind in e.types.items()},
+                "states": to_json(e.states or []),
+            }
+            for e in source.expressions.values()
+        ],
+    }
+
+
+def design_from_json(saved: Any, trusted: bool = False) -> Design:
+    """Raises one of Python's usual errors, of any type, if `saved` does not follow the schema."""
+    intercept = of_type(saved["intercept"], bool, "intercept")
+    source = _source_from_json(saved["source"], intercept, trusted)
+    factors, terms = _factors_and_terms(source)
+    levels = {
+        name: _levels(values)
+        for name, values in zip(factors, of_type(saved["levels"], list, "levels"), strict=True)
+        if values is not None
+    }
+    is_matrix, term_names = isinstance(source, MatrixSource), list(terms)
+    check(not (is_matrix and levels), "levels")
+
+    def coding(saved: Any) -> Coding:
+        name = factors[index(saved["factor"], len(factors), "a factor")]
+        names = tuple(("" if is_matrix else name) + s for s in texts(saved["labels"], "labels"))
+        n_levels = len(levels.get(name, ()))
+        if saved["contrasts"] is not None:
+            check(n_levels and saved["picks"] == saved["shifts"] == [], "contrasts")
+            matrix = sparse_from_json(saved["contrasts"], (n_levels, len(names)), "contrasts")
+            return Coding(name, names, (), n_levels, matrix)
+        limit = n_levels or (source.n_columns if is_matrix else MAX_COEFFICIENTS + 1)
+        picks = indices(saved["picks"], limit, "picks").tolist()
+        check(len(picks) == len(names) and (n_levels or picks == sorted(picks)), "picks")
+        shifts = numbers(saved["shifts"], len(names) if saved["shifts"] else 0, "shifts")
+        check(not (n_levels and len(shifts)), "shifts")
+        return Coding(name, names, tuple(picks), n_levels, None, tuple(shifts.tolist()))
+
+    def product(saved: Any) -> Product:
+        term = term_names[index(saved["term"], len(terms), "a term")]
+        codings = tuple(map(coding, of_type(saved["codings"], list, "codings")))
+        members = {c.factor for c in codings}
+        check(len(members) == len(codings) > 0 and members <= set(terms[term]), "a product")
+        scale, sparse = number(saved["scale"], "scale"), of_type(saved["sparse"], bool, "sparse")
+        return Product(term, codings, scale, sparse)
+
+    products = [p for p in map(product, of_type(saved["products"], list, "products")) if p.width]
+    encoding = shifted_encoding(products, levels, intercept)
+    parsed, offset, weights = getattr(source, "parsed", None), saved["offset"], saved["weights"]
+    check({type(offset), type(weights)} <= {bool, str}, "offset or weights")
+    offset = (parsed and parsed.offset) or offset
+    return Design(
+        source,
+        encoding,
+        numbers(saved["centres"], encoding.n_dense, "centres"),
+        parsed.response if parsed else of_type(saved["response"], str, "response"),
+        offset is not False,
+        offset if isinstance(offset, str) else None,
+        weights is not False,
+        weights if isinstance(weights, str) else None,
+    )
+
+
+def _levels(saved: Any) -> list[Any]:
+    levels = from_json(of_type(saved, list, "levels"))
+    check(0 < len(set(levels)) == len(levels) <= MAX_COEFFICIENTS, "levels")
+    return levels
+
+
+def _source_from_json(saved: Any, intercept: bool, trusted: bool) -> Any:
+    if saved["kind"] == "matrix":
+        n_columns = index(saved["columns"], MAX_COEFFICIENTS + 1, "columns")
+        return MatrixSource(n_columns, of_type(saved["sparse"], bool, "sparse"), intercept)
+    if saved["kind"] == "table":
+        columns = texts(saved["columns"], "columns")
+        check(len(set(columns)) == len(columns), "columns")
+        return TableSource(columns, intercept)
+    check(saved["kind"] == "formula", "the kind of source")
+    from cytweedie.design.formula import FormulaSource
+
+    parsed = parse_formula(saved["formula"], list(texts(saved["dot"], "dot")))
+    listed = of_type(saved["expressions"], list, "expressions")
+    pairs = zip(parsed.expressions.items(), listed, strict=True)
+    return FormulaSource(parsed, {name: _expression(text, e, trusted) for (name, text), e in pairs})
+
+
+def _expression(text: str, saved: Any, trusted: bool) -> Any:
+    from cytweedie.design.expressions import FUNCTIONS, OWN, Expression, free_names, syntax_tree
+
+    constants = {key: from_json(value) for key, value in saved["constants"].items()}
+    # As when the model was built, no import can stand for one of the formula's own names.
+    hidden = {name for name in OWN if isinstance(constants.get(name), Imported)}
+    variables = tuple(name for name in texts(saved["variables"], "variables") if name not in hidden)
+    known, columns = {*FUNCTIONS, *variables}, set(texts(saved["columns"], "columns"))
+    names = dict.fromkeys(node.id for node in free_names(syntax_tree(text))[0])
+    types = {name: from_json(kind) for name, kind in saved["types"].items()}
+    for name, kind in types.items():
+        check(kind in (None, "s", "ms", "us", "ns") or _levels(saved["types"][name]), "a type")
+    states = from_json(of_type(saved["states"], list, "states"))
+    in_use = tuple(name for name in names if name in columns or name not in known)
+    expression = Expression(text, in_use, variables, constants, types, states, trusted=False)
+    if expression.is_listed:
+        check(len(states) == expression.n_states, "the number of states")
+        for state in states:
+            _check_state(state)
+        return expression
+    return Expression(text, in_use, variables, constants, types, states, trusted)
+
+
+def _check_state(state: Any) -> None:
+    """That of one of the formula's own transforms, whose sizes decide how much work it does."""
+    from cytweedie.design.allow_list import MAX_COUNT, MAX_DEGREE
+
+    check(set(of_type(state, dict, "a state")) in _STATES, "a state")
+    knots = numbers(state.get("knots", [0, 0]), None, "knots")
+    check(2 <= len(knots) <= MAX_COUNT + 2 * (MAX_DEGREE + 1), "the number of knots")
+    for key, value in state.items():
+        if key in ("alpha", "norms2"):
+            check(sorted(of_type(value, dict, key)) == list(range(len(value))), key)
+            check(all(math.isfinite(item) for item in value.values()), key)
+        elif key == "constraints" and value is not None:
+            check(isinstance(value, np.ndarray) and value.dtype.kind in "iuf", key)
+            shape = np.atleast_2d(value).shape
+            check(shape[1:] == (len(knots) - bool(state["cyclic"]),) and shape[0] < len(knots), key)
+        elif key != "knots":
+            check(value is None or isinstance(value, int | float | np.generic), key)
