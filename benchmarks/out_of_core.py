@@ -49,8 +49,10 @@ def timed_profile(data, **options):
 @contextlib.contextmanager
 def cluster_of(memory_limit):
     shape = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": memory_limit}
+    # Even with no dashboard, the scheduler would serve HTTP on port 8787.
+    private = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(host="127.0.0.1", dashboard_address=None, **shape) as cluster,
+        LocalCluster(host="127.0.0.1", scheduler_kwargs=private, **shape) as cluster,
         Client(cluster),
     ):
         yield cluster

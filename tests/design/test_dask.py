@@ -94,7 +94,7 @@ def test_parquet_with_separate_series(frame, tmp_path, expand):
     [
         (lambda X: da.from_array(X.to_numpy(), (70, 1)), lambda y: da.from_array(y.values, 50), 1),
         (lambda X: da.from_array(X.to_numpy(), 70), lambda y: y, 1),
-        (lambda X: split(X, 70).values, lambda y: split(y.to_frame(), 70).y, 1),
+        (lambda X: split(X, 70).values, lambda y: split(y.to_frame(), 70).y, 2),
         (lambda X: split(X, 70), lambda y: da.from_array(y.values[:, None], 120), 2),
         (lambda X: split(X, 70, 70), lambda y: dd.from_pandas(y, npartitions=5), 2),
         (lambda X: split(X, 70), list, 2),

@@ -14,6 +14,10 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from cytweedie.errors import require
+
+dask = require("dask", "dask")
+
 # For `map_partitions`: pass the partitions on with no alignment and no check of the result.
 AS_THEY_ARE = {"enforce_metadata": False, "align_dataframes": False, "transform_divisions": False}
 # The tasks that send rows to new partitions: on disk, between workers, and in the graph itself.
@@ -77,16 +81,27 @@ def _past_categorize(frame: Any, ancestors: Iterable[Any]) -> Any:
     return frame
 
 
+def computed(scalar: Any) -> Any:
+    """The value of a lazy scalar."""
+    is_of_frame = hasattr(type(scalar), "divisions")
+    return (_past_categorize(scalar, scalar.expr.walk()) if is_of_frame else scalar).compute()
+
+
 def _pin(partition: Any) -> Any:
     return partition
 
 
-def zipped(frames: Sequence[Any]) -> Any:
-    """One collection for frames of one origin, whose partitions are tuples if there are several.
+def pieces(frames: Sequence[Any]) -> list[Any]:
+    """The delayed partitions of frames of one origin, as tuples if there are several frames.
 
-    It is simplified, so that only the columns in use are read. Optimising further would also merge
-    partitions, by a factor that depends on those columns.
+    They are simplified, so that only the columns in use are read. They are not tuned, which would
+    merge partitions by a factor that depends on those columns.
     """
+    with dask.config.set({"optimization.tune.active": False}):
+        return _zipped(frames).to_delayed(optimize_graph=False)
+
+
+def _zipped(frames: Sequence[Any]) -> Any:
     frames = [_past_categorize(frame, frame.expr.walk()) for frame in frames]
     if len(frames) == 1:
         return frames[0].simplify()

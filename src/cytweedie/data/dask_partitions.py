@@ -89,6 +89,10 @@ def _fold(items: Sequence[Any], combine: Callable[[Any, Any], Any]) -> Any:
     return functools.reduce(combine, items)
 
 
+class CutApart(ValueError):
+    """The pieces of one partition have different lengths."""
+
+
 @dataclass(frozen=True)
 class Partitions:
     """Several collections cut at the same rows."""
@@ -115,7 +119,7 @@ class _Group:
         if not is_dask(first):
             return _Group(values, lengths=(len(first),))
         if is_dask_frame(first):
-            pieces = order.zipped(list(values.values())).to_delayed(optimize_graph=False)
+            pieces = order.pieces(list(values.values()))
             return _Group(values, pieces, (np.nan,) * len(pieces), order.shuffles(pieces[0]))
         whole_rows = first.rechunk(dict.fromkeys(range(1, first.ndim), -1))
         pieces = list(whole_rows.to_delayed().ravel())
@@ -134,21 +138,21 @@ class _Group:
         return self.is_frame or next(iter(axis_labels(self.first)), None) is not None
 
 
-def partition(values: Sequence[Any], names: Sequence[str] = (), lazy: bool = False) -> Partitions:
+def partition(values: Sequence[Any], names: Sequence[str] = (), trust: bool = False) -> Partitions:
     """Cut collections and in-memory vectors like the first collection; repeat names and scalars.
 
-    This is `pairing`'s rule on Dask. `names` are for messages. If `lazy`, arrays of unknown
-    lengths are not counted as long as they have equally many blocks; each block is still checked.
+    This is `pairing`'s rule on Dask. `names` are for messages. With `trust`, arrays of unknown
+    lengths are not counted if they have equally many blocks: a part raises `CutApart` if need be.
     """
     values = computed_scalars(values)
     names = [*names, *map(_name, values[len(names) :], itertools.count(len(names)))]
     sized = {i: value for i, value in enumerate(values) if not is_scalar(value)}
     if not any(map(is_dask, sized.values())) or (0 in sized and not is_dask(sized[0])):
         raise TypeError("X must be a Dask collection if the response or any other vector is one")
-    groups = _in_one_order(_grouped(sized), names)
+    groups = _in_one_order(sized, names)
     groups.sort(key=lambda group: not group.pieces)
     passes = 0
-    if not _cut_alike(groups, lazy):
+    if not _cut_alike(groups, trust):
         passes = int(any(np.isnan(group.lengths).any() for group in groups))
         lead, *others = _counted(groups, names)
         groups = [lead, *(_recut(group, lead.lengths) for group in others)]
@@ -173,7 +177,7 @@ def computed_scalars(values: Sequence[Any]) -> list[Any]:
         if is_dask(value)
         and not (is_dask_frame(value) or (isinstance(value, da.Array) and value.ndim))
     }
-    computed = {i: value.compute() for i, value in pending.items()}
+    computed = {i: order.computed(value) for i, value in pending.items()}
     return [computed.get(i, value) for i, value in enumerate(values)]
 
 
@@ -183,17 +187,21 @@ def _name(value: Any, position: int) -> str:
 
 
 def _grouped(sized: dict[int, Any]) -> list[_Group]:
-    frames = [value for value in sized.values() if is_dask_frame(value)]
     groups: dict[Any, dict[int, Any]] = {}
     for i, value in sized.items():
-        if frames and isinstance(value, da.Array) and order.shuffles(value):
-            value = order.as_columns(value, frames)
         groups.setdefault(order.origin(value) if is_dask_frame(value) else i, {})[i] = value
     return list(map(_Group.of, groups.values()))
 
 
-def _in_one_order(groups: list[_Group], names: Sequence[str]) -> list[_Group]:
-    """The groups, if they share their shuffles or can do without. Otherwise this raises."""
+def _in_one_order(sized: dict[int, Any], names: Sequence[str]) -> list[_Group]:
+    """The values in groups that share their shuffles or can do without. Otherwise this raises."""
+    groups = _grouped(sized)
+    if len({group.shuffles for group in groups}) > 1:
+        frames = list(filter(is_dask_frame, sized.values()))
+        arrays = {
+            i: order.as_columns(v, frames) for i, v in sized.items() if isinstance(v, da.Array)
+        }
+        groups = _grouped(sized | arrays)
     if len({group.shuffles for group in groups}) > 1:
         groups = [_in_fixed_order(group, names) if group.shuffles else group for group in groups]
     unlabelled = [
@@ -217,12 +225,14 @@ def _in_fixed_order(group: _Group, names: Sequence[str]) -> _Group:
     return _Group.of(dict(zip(group.values, frames, strict=True)))
 
 
-def _cut_alike(groups: Sequence[_Group], lazy: bool) -> bool:
+def _cut_alike(groups: Sequence[_Group], trust: bool) -> bool:
     """Whether there is no need to count rows, nor to compare labels between partitions."""
     lengths = groups[0].lengths
-    n_frames = sum(group.is_frame for group in groups)
-    # Dask merges small files by a factor that depends on the columns, so two arrays can differ.
-    if n_frames > 1 or (np.isnan(lengths).any() and len(groups) - n_frames > 1 and not lazy):
+    if (
+        len(groups) > 1
+        and np.isnan(lengths).any()
+        and (not trust or sum(g.is_frame for g in groups) > 1)
+    ):
         return False
     return all(g.pieces and np.array_equal(g.lengths, lengths, equal_nan=True) for g in groups)
 
@@ -335,14 +345,15 @@ def _gather(
 ) -> tuple[Any, ...]:
     """One partition of every argument. A filter or a sample may have set its pieces apart."""
     placed = dict(zip(places, pieces, strict=True))
+    for i, piece in placed.items():
+        if _length(piece) != _length(pieces[0]):
+            message = (
+                f"{names[i]!r} has {_length(piece)} rows, but {names[places[0]]!r} has "
+                f"{_length(pieces[0])}. Filter the frame before taking its columns, and give "
+                f"arrays their lengths with compute_chunk_sizes()"
+            )
+            raise CutApart(in_partition(message, index))
     try:
-        for i, piece in placed.items():
-            if _length(piece) != _length(pieces[0]):
-                raise ValueError(
-                    f"{names[i]!r} has {_length(piece)} rows, but {names[places[0]]!r} has "
-                    f"{_length(pieces[0])}. Filter the frame before taking its columns, and give "
-                    f"arrays their lengths with compute_chunk_sizes()"
-                )
         refuse_misaligned({names[i]: piece for i, piece in placed.items()})
     except ValueError as error:
         raise ValueError(in_partition(str(error), index)) from None

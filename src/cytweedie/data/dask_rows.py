@@ -114,7 +114,7 @@ def map_partitions(function: Callable[..., Any], X: Any, *vectors: Any, n_output
     unless the rows come from a shuffled frame. Their positions then mean nothing, so it is a
     Series or DataFrame that stays attached to them.
     """
-    return map_paired(function, partition([X, *vectors], lazy=True), n_outputs)
+    return map_paired(function, partition([X, *vectors], trust=True), n_outputs)
 
 
 def map_paired(function: Callable[..., Any], partitions: Partitions, n_outputs: int = 1) -> Any:

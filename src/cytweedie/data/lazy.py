@@ -14,7 +14,14 @@ from cytweedie._kernels import broadcast
 from cytweedie._kernels.interface import DERIVATIVES, Operation
 from cytweedie._kernels.threads import single_thread
 from cytweedie.data.dask_order import shuffles, unproved
-from cytweedie.data.dask_partitions import Partitions, Task, computed_scalars, da, partition
+from cytweedie.data.dask_partitions import (
+    CutApart,
+    Partitions,
+    Task,
+    computed_scalars,
+    da,
+    partition,
+)
 from cytweedie.data.dask_rows import map_paired, reduce_paired
 from cytweedie.data.pairing import NAMES, is_dask, shape_of
 from cytweedie.errors import in_partition
@@ -24,7 +31,7 @@ def _is_uncounted(value: Any) -> bool:
     return is_dask(value) and any(map(math.isnan, shape_of(value)))
 
 
-def _pair_rows(arguments: Sequence[Any], lazy: bool) -> tuple[list[int], Partitions | None]:
+def _pair_rows(arguments: Sequence[Any], trust: bool) -> tuple[list[int], Partitions | None]:
     """The arguments that share the rows of a frame or of an uncounted array, and their parts."""
     shapes = list(map(shape_of, arguments))
     ndims = {len(shape) for shape in shapes if shape and math.isnan(shape[0])}
@@ -36,7 +43,7 @@ def _pair_rows(arguments: Sequence[Any], lazy: bool) -> tuple[list[int], Partiti
         return [], None
     # The first place is for a model's X, which would have to be lazy.
     values, names = [None, *(arguments[k] for k in places)], ["X", *(NAMES[k] for k in places)]
-    return places, partition(values, names, lazy)
+    return places, partition(values, names, trust)
 
 
 def _on_rows(
@@ -96,7 +103,11 @@ def _pick(part: tuple[Any, ...], position: int) -> Any:
 
 
 def _map(
-    function: Callable[..., Any], arguments: Sequence[Any], width: int = 0, adds_up: bool = False
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    width: int = 0,
+    adds_up: bool = False,
+    trust: bool = True,
 ) -> Any:
     """Blocks of `function(number, *arguments)`, with a last axis of `width` if that is not 0.
 
@@ -109,7 +120,7 @@ def _map(
         arguments = computed_scalars(arguments)
         if not any(map(is_dask, arguments)):  # only scalars were lazy, and so is the result
             arguments = [v if v is None else da.asanyarray(np.asanyarray(v)) for v in arguments]
-    places, partitions = _pair_rows(arguments, lazy=not adds_up)
+    places, partitions = _pair_rows(arguments, trust)
     by_rows = _by_rows(function, arguments, places)
     if partitions is not None and by_rows is not None:
         if adds_up:
@@ -192,5 +203,11 @@ def apply_random(function: Callable[..., Any], rng: Any, arguments: Sequence[Any
 def add_up(operation: int, method: str, arguments: Sequence[Any]) -> Any:
     width = DERIVATIVES if operation == Operation.LOG_DENSITY_DERIVATIVES else 0
     code = int(operation)
-    total = _map(lambda _, *block: broadcast.add_up(code, method, block), arguments, width, True)
+    summed = partial(
+        _map, lambda _, *block: broadcast.add_up(code, method, block), arguments, width
+    )
+    try:  # Blocks nearly always match, as a frame's and its predictions do. Counting is a pass.
+        total = summed(adds_up=True)
+    except CutApart:
+        total = summed(adds_up=True, trust=False)
     return total if width else float(total)

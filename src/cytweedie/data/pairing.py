@@ -48,7 +48,9 @@ def is_xarray(value: Any) -> bool:
 
 
 def axis_labels(value: Any) -> list[Any]:
-    """A pandas index or None for each axis; empty unless `value` is from pandas or xarray."""
+    """A pandas index or None for each axis; empty if `value` is of a kind with no labels."""
+    if is_dask_frame(value):  # whose rows are compared when they are computed
+        return [None, value.columns] if value.ndim == 2 else [None]
     if is_pandas(value):
         return value.axes
     return [value.indexes.get(dim) for dim in value.dims] if is_xarray(value) else []
@@ -69,7 +71,7 @@ def _refuse_reordered(indexes: Mapping[Any, Any]) -> None:
             if alike and index.isin(other).all() and other.isin(index).all():
                 raise ValueError(
                     f"the indexes of {other_name!r} and {name!r} hold the same labels in different "
-                    f"orders. Rows are matched by position: reindex one like the other, or pass "
+                    f"orders. Values are matched by position: reindex one like the other, or pass "
                     f"{name}.to_numpy() if the positions are right"
                 )
         distinct[name] = index
