@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost as xgb
-from scipy import optimize
-from sklearn.model_selection import TimeSeriesSplit
+from scipy import optimize, stats
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 from support import assert_close
 from tweedie import tweedie as peer
 
@@ -167,10 +167,18 @@ def test_bad_input(library):
         (ValueError, "folds is 1", (params, X, y), {"folds": 1}),
         (ValueError, "no row in both", (params, X, y), {"folds": [([0, 1], [1, 2])]}),
         (ValueError, "between 1 and 2", (params, X, y), {"bounds": (1.1, 3)}),
+        (TypeError, "already holds", (params, data), {"offset": y}),
+        (TypeError, "repeat the rows", (params, X, y), {"frequencies": 1 + y}),
+        (ValueError, "each of 100 rows", (params, X, X), {}),
+        (ValueError, "not masked", (params, X, np.ma.masked_equal(y, 0)), {}),
+        (ValueError, "offset must be finite", (params, X, y), {"offset": y - np.inf}),
+        (ValueError, "random_state", (params, X, y), {"folds": KFold(), "seed": 3}),
+        (ValueError, "the 2 groups", (params, X, y), {"groups": y > 1}),
+        (ValueError, "no group in both", (params, X, y), {"groups": y > 1, "folds": [([0], [0])]}),
     ]:
         with pytest.raises(error, match=message):
             library.adapter.profile_power(*arguments, **options)
-    for arguments in [(1,), (np.nan,), (1.5, 0)]:
+    for arguments in [(0.9,), (np.nan,), (1.5, 0)]:
         with pytest.raises(ValueError, match="must be finite"):
             library.adapter.metric(*arguments)
 
@@ -187,3 +195,146 @@ def test_lightgbm_is_scored_at_its_best_round_after_early_stopping():
     params = LGB | {"early_stopping_round": 60, "num_leaves": 31, "min_data_in_leaf": 2}
     profile = lightgbm.profile_power(params, X, y, weights=w, folds=2)
     assert profile.phi < 2.6  # the true phi is 2; sixty rounds later it is far higher
+
+
+QUICK = {"num_boost_round": 5, "folds": 2, "grid": [1.2, 1.3, 1.4]}
+
+
+@pytest.mark.parametrize("form", ["binary", "subset", "set_field"])
+def test_lightgbm_uses_the_weights_that_a_dataset_holds(form, tmp_path):
+    X, y, w, _ = simulate(1.3, 1000)
+    y, w = y.astype(np.float32), w.astype(np.float32)
+    data = lgb.Dataset(X, y, weight=w, params=LGB)
+    if form == "binary":
+        data.save_binary(tmp_path / "rows.bin")
+        data = lgb.Dataset(tmp_path / "rows.bin")
+    elif form == "subset":
+        data = data.subset(list(range(1000)))
+    else:
+        data = lgb.Dataset(X, y + 1, weight=1 / w, params=LGB).construct()
+        data.set_field("label", y).set_field("weight", w)
+        expected = -peer.logpdf(y.astype(float), 1.5, 2, 1 / w.astype(float)).mean()
+        assert_close(lightgbm.metric(1.5, 1)(np.full(1000, 2.0), data)[1], expected, 1e-10)
+    profile = lightgbm.profile_power(LGB, data, **QUICK)
+    expected = lightgbm.profile_power(LGB, X, y, weights=w, **QUICK)
+    assert_close([profile.p, profile.phi], [expected.p, expected.phi], 1e-9)
+
+
+def test_lightgbm_bins_by_the_parameters_and_refuses_what_it_would_drop():
+    X, y, _, _ = simulate(1.3, 500)
+    params = LGB | {"max_bin": 4}
+    expected = lightgbm.profile_power(params, X, y, **QUICK)
+    assert lightgbm.profile_power(params, lgb.Dataset(X, y), **QUICK).phi == expected.phi
+    with pytest.raises(ValueError, match="nan"):
+        lightgbm.profile_power(LGB, lgb.Dataset(X, np.r_[np.nan, y[1:]]), **QUICK)
+    with pytest.raises(ValueError, match="ask for 7"):
+        lightgbm.profile_power(LGB | {"n_iter": 7}, X, y, **QUICK)
+
+
+@pytest.mark.filterwarnings("ignore:.*(valid feature names|Will use it instead)")
+def test_lightgbm_trains_tweedie_under_any_alias_of_the_objective(monkeypatch):
+    X, y, _, _ = simulate(1.3, 500)
+
+    def phi(**alias):
+        model = lgb.LGBMRegressor(n_estimators=5, **LGB, **alias)
+        wrapped = lightgbm.profile_power(model, X, y, folds=2, grid=QUICK["grid"])
+        return wrapped.phi, lightgbm.profile_power(LGB | alias, X, y, **QUICK).phi
+
+    expected = phi()
+    for alias in ("objective_type", "app", "application", "loss"):  # from LightGBM's manual
+        assert phi(**{alias: "poisson"}) == expected
+    monkeypatch.setattr(lightgbm, "OBJECTIVE_ALIASES", set())  # as if a release added one
+    with pytest.raises(ValueError, match="sets the objective to 'poisson'"):
+        phi(app="poisson")
+
+
+def train_with_a_custom_objective(adapter, wrapped, X, y, metric):
+    """Every raw score is positive, so that it could pass for a mean."""
+
+    def poisson(y, raw):
+        return np.exp(raw) - y, np.exp(raw) + y
+
+    def native(raw, data):
+        return poisson(data.get_label(), raw)
+
+    if adapter is lightgbm and wrapped:
+        model = lgb.LGBMRegressor(objective=poisson, n_estimators=2, **LGB)
+        model.fit(X, y, eval_set=[(X, y)], eval_metric=metric)
+        return model.predict(X), *model.evals_result_.values()
+    if wrapped:
+        model = xgb.XGBRegressor(objective=poisson, n_estimators=2, eval_metric=metric, **XGB)
+        model.fit(X, y, eval_set=[(X, y)], verbose=0)
+        return model.predict(X), model.evals_result()["validation_0"]
+    history = {}
+    if adapter is lightgbm:
+        data, options = lgb.Dataset(X, y), {"callbacks": [lgb.record_evaluation(history)]}
+        model = lgb.train(LGB | {"loss": native}, data, 2, [data], ["rows"], metric, **options)
+        return model.predict(X), history["rows"]
+    data = xgb.DMatrix(X, y)
+    options = {"evals": [(data, "rows")], "custom_metric": metric, "evals_result": history}
+    model = xgb.train(XGB, data, 2, obj=native, verbose_eval=False, **options)
+    return model.predict(data), history["rows"]
+
+
+@pytest.mark.filterwarnings("ignore:.*(eval_set|valid feature names)")
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_the_raw_scores_of_a_custom_objective_need_a_link(library, wrapped):
+    X, y, _, _ = simulate(1.5, 300)
+    adapter, y = library.adapter, y + 2
+    with pytest.raises(ValueError, match="raw scores"):
+        train_with_a_custom_objective(adapter, wrapped, X, y, adapter.metric(1.5))
+    for link, inverse in [("log", np.exp), ("identity", np.asarray)]:
+        metric = adapter.metric(1.5, 2, link=link)
+        raw, history = train_with_a_custom_objective(adapter, wrapped, X, y, metric)
+        expected = -peer.logpdf(y, 1.5, inverse(raw.astype(float)), 2).mean()
+        assert_close(history["tweedie_nll"][-1], expected, 1e-6)
+
+
+def test_a_link_leaves_the_means_of_a_built_in_objective_alone():
+    X, y, w, _ = simulate(1.5, 300)
+    for adapter, train in [(lightgbm, lightgbm_native), (xgboost, xgboost_native)]:
+        plain, linked = (train(X, y, w, adapter.metric(1.5, 2, link=k))[1] for k in (None, "log"))
+        assert plain == linked
+
+
+def test_the_scorer_refuses_raw_scores(library):
+    model = library.wrap(objective=lambda y, raw: (raw - y, 1 + 0 * y), tweedie_variance_power=1.5)
+    with pytest.raises(ValueError, match="raw scores"):
+        tweedie_loglik_scorer(model, [[0]], [1])
+
+
+def test_the_metric_at_one_is_poisson(library):
+    counts, mu = np.array([0, 4, 1, 2]), np.array([0.5, 3, 1.5, 2])
+    metric = library.adapter.metric(1.0)
+    assert_close(metric.value(counts, mu, None), -stats.poisson.logpmf(counts, mu).mean(), 1e-14)
+    exposure = np.array([0.3, 0.7, 0.9, 1.1], np.float32)
+    rates = (counts / np.array([0.3, 0.7, 0.9, 1.1])).astype(np.float32)
+    expected = -stats.poisson.logpmf(counts, mu * exposure).mean()
+    assert_close(metric.value(np.r_[rates, 0.5], np.r_[mu, 1], np.r_[exposure, 0]), expected, 1e-14)
+    with pytest.raises(ValueError, match="whole number"):
+        metric.value(rates, mu, None)
+
+
+@pytest.mark.filterwarnings("ignore:.*valid feature names")
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_an_offset(library, wrapped):
+    X, y, w, mu = simulate(1.4)
+    model = library.wrap(n_estimators=2, **library.params) if wrapped else library.params
+    options = {"weights": w, "offset": np.log(mu), "num_boost_round": None if wrapped else 2}
+    profile = library.adapter.profile_power(model, X[:, 1:] > 0.9, y, folds=2, **options)
+    assert abs(profile.p - 1.4) < 0.03
+    assert abs(profile.phi - 2) < 0.1
+
+
+@pytest.mark.parametrize("folds", [2, GroupKFold(2)])
+def test_groups_stay_in_one_fold(library, folds):
+    """A feature that names the customer predicts well only if the folds share customers."""
+    rng = np.random.default_rng(0)
+    customer = np.arange(2000) % 8
+    y = tw.rvs(np.exp(2 * (customer % 2)), 1, 1.4, rng=rng)
+    arguments, options = (library.params, customer[:, None], y), {"num_boost_round": 15}
+    shared = library.adapter.profile_power(*arguments, folds=2, **options)
+    groups = pd.Series(customer).astype(str)
+    apart = library.adapter.profile_power(*arguments, folds=folds, groups=groups, **options)
+    assert abs(shared.phi - 1) < 0.1
+    assert apart.phi > 1.5

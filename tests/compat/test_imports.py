@@ -1,6 +1,8 @@
 """An adapter loads its own library and no other, and says how to get a missing one."""
 
-from support import run_python
+import ast
+
+from support import TESTS, run_python
 
 LIBRARIES = ["sklearn", "statsmodels", "lightgbm", "xgboost"]
 
@@ -25,3 +27,15 @@ for name in {LIBRARIES}:
     )
     for name, line in zip(LIBRARIES, printed.splitlines(), strict=True):
         assert f"cytweedie[{name}]" in line
+
+
+def test_adapters_use_only_the_packages_public_names():
+    imported = {
+        f"{node.module}.{name.name}" if isinstance(node, ast.ImportFrom) else name.name
+        for path in (TESTS.parent / "src/cytweedie/compat").glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for name in node.names
+    }
+    inner = {name for name in imported if name.startswith("cytweedie.") and ".compat" not in name}
+    assert inner == {"cytweedie.errors.require", "cytweedie.errors.warn"}

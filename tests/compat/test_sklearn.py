@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, sparse
-from sklearn import linear_model, metrics
-from sklearn.exceptions import NotFittedError, UndefinedMetricWarning
-from sklearn.model_selection import GridSearchCV
+from sklearn import config_context, linear_model, metrics
+from sklearn.exceptions import ConvergenceWarning, NotFittedError, UndefinedMetricWarning
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
-from support import assert_close
+from support import assert_close, run_python
 from tweedie import tweedie as peer
 
 import cytweedie as tw
@@ -124,7 +124,7 @@ def test_coefficients_agree(options, alpha):
         assert_close(model.score(X, y, w), theirs.score(X, y, w), 1e-6)
 
 
-@pytest.mark.parametrize("columns", [50, ours.MOST_COLUMNS + 1])
+@pytest.mark.parametrize("columns", [50, 1001])
 def test_more_columns_than_rows(columns):
     X = np.random.default_rng(1).normal(size=(20, columns))
     y = simulate(rows=20)[1]
@@ -225,7 +225,142 @@ def test_the_likelihood_refuses():
         mean_tweedie_loglik(y, mu, power=1)
     with pytest.raises(ValueError, match="inconsistent"):
         mean_tweedie_loglik(y, mu[:1], power=1.5)
-    with pytest.raises(ValueError, match="mu is -"):
+    with pytest.raises(ValueError, match="mu is negative"):
         mean_tweedie_loglik(y, -mu, power=1.5)
     with pytest.raises(ValueError, match="zero under a positive"):
         mean_tweedie_loglik(y, 0 * mu, power=1.5)
+
+
+LATER_RELEASE = """
+import inspect, numpy as np
+from sklearn import linear_model
+
+class Later(linear_model.TweedieRegressor):
+    def __init__(self, *, shift=0.0, **known):
+        super().__init__(**known)
+        self.shift = shift
+
+    def fit(self, X, y, sample_weight=None):
+        super().fit(X, y, sample_weight).intercept_ += self.shift
+        self.shifted_ = True
+        return self
+
+old, new = inspect.signature(linear_model.TweedieRegressor.__init__), inspect.signature(Later)
+Later.__init__.__signature__ = old.replace(
+    parameters=[*old.parameters.values(), new.parameters["shift"]]
+)
+linear_model.TweedieRegressor = Later
+from cytweedie.compat.sklearn import TweedieRegressor
+
+model = TweedieRegressor()
+for shift in (0.0, 5.0, 0.0):
+    model.set_params(shift=shift).fit(np.zeros((2, 1)), [1, 3])
+    print(round(model.intercept_), hasattr(model, "shifted_"), end=" ")
+"""
+
+
+def test_a_parameter_of_a_later_release_goes_to_scikit_learn():
+    assert run_python(LATER_RELEASE) == "2 False 7 True 2 False"
+
+
+# The last three are there from scikit-learn 1.10.
+SETTINGS = [{"max_iter": 1}, {"l1_ratio": 1}, {"l1_ratio": 0.5}, {"l1_ratio": 0, "solver": "lbfgs"}]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("power", [1.5, "ml"])
+@pytest.mark.parametrize(
+    "options", [x for x in SETTINGS if x.keys() <= TweedieRegressor().get_params().keys()]
+)
+def test_settings_that_newtons_method_cannot_meet_give_scikit_learns_fit(options, power):
+    X, y, w, _ = simulate()
+    model = TweedieRegressor(power=power, alpha=0.05, **options).fit(X, y, w)
+    theirs = linear_model.TweedieRegressor(power=model.power_, alpha=0.05, **options).fit(X, y, w)
+    assert (model.coef_ == theirs.coef_).all()
+    assert (model.n_iter_, model.solver_) == (theirs.n_iter_, getattr(theirs, "solver_", "lbfgs"))
+
+
+def test_warm_starts_and_verbosity(capsys):
+    X, y, _, _ = simulate()
+    options = {"power": 1.5, "max_iter": 1, "warm_start": True}
+    model, theirs = TweedieRegressor(**options), linear_model.TweedieRegressor(**options)
+    with pytest.warns(ConvergenceWarning):
+        steps = [(model.fit(X, y).coef_, theirs.fit(X, y).coef_) for _ in range(2)]
+    assert (steps[1][0] == steps[1][1]).all()
+    assert (steps[1][0] != steps[0][0]).all()
+    assert TweedieRegressor(verbose=1).fit(X, y).solver_ == "newton-cholesky"
+    assert "converged" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("columns", "density"), [(4000, 0.001), (900, 0.005), (400, 1)])
+def test_wide_data_go_to_lbfgs(columns, density):
+    X = sparse.random(2000, columns, density, "csr", random_state=np.random.default_rng(0))
+    X, y = X.toarray() if density == 1 else X, simulate(rows=2000)[1]
+    model = TweedieRegressor(power=1.5).fit(X, y)
+    assert model.solver_ == "lbfgs"
+    assert (model.coef_ == linear_model.TweedieRegressor(power=1.5).fit(X, y).coef_).all()
+
+
+def test_the_private_names_of_scikit_learn_are_where_they_were():
+    assert "power" in linear_model.TweedieRegressor._parameter_constraints
+    assert hasattr(linear_model.TweedieRegressor, "_validate_params")
+    assert metrics.get_scorer("r2")._accept_sample_weight()
+
+
+def test_a_pickle_holds_no_rows():
+    X, y, w, _ = simulate(rows=20_000)
+    saved = pickle.dumps(TweedieRegressor(power="ml").fit(X, y, w))
+    assert len(saved) < y.nbytes / 4
+    assert not any(value.tobytes() in saved for value in y[y > 0][:50])
+    profile, whole = pickle.loads(saved).profile_, tw.GLM(X, y, weights=w).profile()
+    assert_close(tuple(profile.interval(0.99)), tuple(whole.interval(0.99)), 1e-5)
+    assert_close(profile.test(1.51).statistic, whole.test(1.51).statistic, 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("power", [0, 0.5, 1, 1.5])
+def test_score_has_scikit_learns_special_cases(power):
+    X, y, w, _ = simulate()
+    X = pd.DataFrame(X, columns=list("abc"))
+    model, theirs = TweedieRegressor(power=power).fit(X, y, 2), converged(power=power).fit(X, y)
+    theirs.coef_, theirs.intercept_ = model.coef_, model.intercept_
+    for arguments in [(X, y, 2), (X, 0 * y + 2), (X, 0 * y + 0.7, w), (X, 0 * y), (X[:1], [3])]:
+        np.testing.assert_allclose(model.score(*arguments), theirs.score(*arguments), 1e-12)
+
+
+@pytest.mark.parametrize("in_dict", [False, True])
+@pytest.mark.parametrize("routing", [False, True])
+def test_the_scorer_gets_the_weights(routing, in_dict):
+    X, y, w, _ = simulate()
+    train, test = next(KFold(2).split(X))
+    mu = converged(power=1.5).fit(X[train], y[train], w[train]).predict(X[test])
+    best = optimize.minimize_scalar(
+        lambda phi: -peer.logpdf(y[test], 1.5, mu, phi / w[test]).mean(), bounds=(0.1, 5)
+    )
+    with config_context(enable_metadata_routing=routing):
+        model = TweedieRegressor()
+        if routing:
+            model.set_fit_request(sample_weight=True)
+        scoring = {"score": tweedie_loglik_scorer} if in_dict else tweedie_loglik_scorer
+        search = GridSearchCV(model, {"power": [1.5]}, scoring=scoring, cv=2, refit=False)
+        search.fit(X, y, sample_weight=w)
+    assert_close(search.cv_results_["split0_test_score"], -best.fun, 1e-6)
+
+
+def test_the_scorers_request_can_be_changed():
+    with config_context(enable_metadata_routing=True):
+        scorer = ours.TweedieLoglikScorer().set_score_request(sample_weight="exposure")
+    assert scorer.get_metadata_routing().score.requests == {"sample_weight": "exposure"}
+    with pytest.raises(RuntimeError, match="enable_metadata_routing"):
+        scorer.set_score_request(sample_weight=True)
+
+
+def test_the_scorer_takes_a_resolution():
+    X, y, _, _ = simulate()
+    y = y.round()
+    model = TweedieRegressor(power=1.5).fit(X, y)
+    mu = model.predict(X)
+    density = ours.TweedieLoglikScorer(resolution=0)(model, X, y, dispersion=1)
+    assert_close(density, peer.logpdf(y, 1.5, mu, 1).mean(), 1e-10)
+    rounded = tw.fit_dispersion(y, mu, 1.5, resolution=1).loglik / len(y)
+    assert_close(tweedie_loglik_scorer(model, X, y, resolution=1), rounded, 1e-12)

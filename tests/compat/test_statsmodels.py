@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import optimize, stats
+from statsmodels.tools.numdiff import approx_fprime, approx_fprime_cs, approx_hess_cs
 from support import assert_close
 from tweedie import tweedie as peer
 
@@ -134,3 +135,67 @@ def test_ml_scale_refuses():
 def test_pickles():
     result = model(Tweedie(var_power=1.5), simulate(1.5)).fit()
     assert pickle.loads(pickle.dumps(result)).llf == result.llf
+
+
+@pytest.mark.parametrize("kinds", WEIGHTS)
+def test_the_quasi_likelihood_has_the_exact_atom(kinds):
+    data = simulate(1.5)
+    result = model(Tweedie(var_power=1.5, eql=True), data, kinds).fit()
+    y, mu, w, zero = data.y.to_numpy(), result.mu, result.model.var_weights, data.y.to_numpy() == 0
+    assert zero.any()
+    theirs = sm.families.Tweedie(var_power=1.5, eql=True)
+    rows = peer.logpdf(y, 1.5, mu, result.scale / w)
+    rows[~zero] = theirs.loglike_obs(y[~zero], mu[~zero], w[~zero], result.scale)
+    assert_close(result.family.loglike_obs(y, mu, w, result.scale), rows, 1e-12)
+    assert_close(result.llf, rows @ result.model.freq_weights, 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:GLM ridge optimization")
+@pytest.mark.parametrize("kind", ["gee", "lasso", "ridge"])
+def test_ml_scale_of_other_fits(kind):
+    data, family = simulate(1.5), Tweedie(var_power=1.5)
+    y, X, w = data.y, sm.add_constant(data.x), data.var_weights
+    options = {"family": family, "offset": np.linspace(-0.2, 0.2, 200)}
+    if kind == "gee":
+        result = sm.GEE(y, X, np.arange(200) // 4, weights=w, **options).fit()
+    else:
+        glm = sm.GLM(y, X, var_weights=w, **options)
+        result = glm.fit_regularized(alpha=0.05, L1_wt=float(kind == "lasso"))
+    mu = np.exp(X.to_numpy() @ np.asarray(result.params) + options["offset"])
+    best = optimize.minimize_scalar(
+        lambda phi: -peer.logpdf(y, 1.5, mu, phi / w).sum(),
+        bounds=(0.1, 5),
+        options={"xatol": 1e-9},
+    )
+    assert_close(ml_scale(result), best.x, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # statsmodels' own log(0), at p = 1
+@pytest.mark.parametrize(
+    "options", [{"var_power": p} for p in (0, 1, 1.5, 2, 2.5)] + [{"eql": True}]
+)
+def test_complex_steps_give_the_derivatives(options):
+    family = Tweedie(**{"var_power": 1.5} | options)
+    glm = model(family, simulate(max(family.var_power, 1.5)), WEIGHTS[-1])
+    glm.fit()
+    at = np.array([0.4, 0.2])
+
+    def at_unit_scale(params):
+        return glm.loglike(params, scale=1.0)
+
+    # statsmodels' analytic score and Hessian do not use the family's likelihood.
+    assert_close(approx_fprime_cs(at, at_unit_scale), glm.score(at, scale=1.0), 1e-10)
+    assert_close(approx_hess_cs(at, at_unit_scale), glm.hessian(at, scale=1.0), 1e-6)
+    for function in (
+        lambda params: family.loglike(glm.endog, params[0], glm.var_weights, scale=params[1]),
+        lambda params: family.deviance(glm.endog, np.exp(glm.exog @ params)),
+    ):
+        assert_close(
+            approx_fprime_cs(at, function), approx_fprime(at, function, centered=True), 1e-6
+        )
+
+
+def test_an_argument_that_statsmodels_adds_is_refused(monkeypatch):
+    monkeypatch.setattr(sm.families.Tweedie, "__init__", lambda self, **later: None)
+    with pytest.raises(TypeError, match="inflation"):
+        Tweedie(inflation=0.1)

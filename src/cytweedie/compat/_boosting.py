@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 import cytweedie as tw
-from cytweedie.compat._dispersion import mean_loglik
 
+Link = Literal["log", "identity"] | None
 Folds = list[tuple[NDArray[np.intp], NDArray[np.intp]]]
 # From a power and the folds to the predictions for each fold's held-out rows.
 Predictor = Callable[[float, Folds], list[Any]]
@@ -21,85 +22,145 @@ Predictor = Callable[[float, Folds], list[Any]]
 NAME = "tweedie_nll"
 ROUNDS = 100
 BOUNDS = (1.01, 1.99)  # both libraries need p below 2, even if no response is zero
+# Labels and weights are held in single precision, so their product errs by up to twice 6e-8.
+COUNT_ERROR = 2e-7
+
+
+def calling_frames(library: str) -> Iterator[dict[str, Any]]:
+    """The local variables of the library's functions that led to this call, innermost first.
+
+    Neither library tells a metric whether it is given means or raw scores. Only its caller knows.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__", "").partition(".")[0] == library:
+            yield frame.f_locals
 
 
 @dataclass(frozen=True)
 class NegativeLoglik:
     p: float
     phi: float | None
+    link: Link = None
+    resolution: float | str = "auto"
 
     def __post_init__(self) -> None:
-        if not 1 < self.p < math.inf:
-            raise ValueError(f"p is {self.p!r}: it must be finite and above 1")
+        if not 1 <= self.p < math.inf:
+            raise ValueError(f"p is {self.p!r}: it must be finite and at least 1")
         if self.phi is not None and not 0 < self.phi < math.inf:
             raise ValueError(f"phi is {self.phi!r}: it must be finite and positive")
+        if self.link not in (None, "log", "identity"):
+            raise ValueError(f'link is {self.link!r}: it must be "log" or "identity"')
+        if self.p == 1 and self.resolution not in ("auto", 0):
+            raise ValueError("at p = 1 the likelihood is of counts already; leave out resolution")
 
-    def value(self, y: Any, mu: Any, weights: Any) -> float:
-        return -mean_loglik(y, mu, self.phi, self.p, weights)
+    def value(self, y: Any, predicted: Any, weights: Any, is_raw: bool | None = None) -> float:
+        """`is_raw` is whether the booster gave raw scores, or None if no booster is calling."""
+        if is_raw and self.link is None:
+            raise ValueError(
+                "the booster gives this metric raw scores, as it does for a custom objective. Say "
+                'what they are with metric(p, link="log") or metric(p, link="identity")'
+            )
+        is_log = self.link == "log" and is_raw is not False
+        mu = np.exp(np.asarray(predicted, np.float64)) if is_log else predicted
+        if self.p == 1:
+            return -_mean_poisson_loglik(y, mu, self.phi or 1.0, weights)
+        options = {"phi": self.phi, "weights": weights, "resolution": self.resolution}
+        fit = tw.fit_dispersion(y, mu, self.p, **options)
+        return -fit.loglik / fit.n_rows
 
 
-def check_arguments(model: Any, is_native_data: bool, y: Any, weights: Any, rounds: Any) -> None:
+def _mean_poisson_loglik(y: Any, mu: Any, phi: float, weights: Any) -> float:
+    tw.deviance(y, mu, 1, weights=weights)  # names a bad row
+    y, mu, weights = np.broadcast_arrays(y, mu, 1.0 if weights is None else weights)
+    kept = weights > 0
+    exposure = weights[kept].astype(np.float64) / phi
+    counts = y[kept] * exposure
+    if not np.allclose(counts, counts.round(), rtol=COUNT_ERROR, atol=0):
+        raise ValueError("at p = 1, y * weight / phi must be a whole number; use a p above 1")
+    fit = tw.fit_dispersion(counts.round(), mu[kept] * exposure, 1, phi=1, resolution=0)
+    return fit.loglik / fit.n_rows
+
+
+def check_arguments(model: Any, is_native_data: bool, rounds: Any, y: Any, *vectors: Any) -> None:
     if not (isinstance(model, Mapping) or hasattr(model, "get_params")):
         raise TypeError(
             f"model must be a dict of parameters or a regressor, not {type(model).__name__}"
         )
     if not isinstance(model, Mapping) and (is_native_data or rounds is not None):
         raise TypeError("a regressor takes X and y, and its n_estimators is the number of rounds")
-    if is_native_data and not (y is None and weights is None):
-        raise TypeError("X already holds the labels and weights, so leave out y and weights")
+    if is_native_data and any(vector is not None for vector in (y, *vectors)):
+        raise TypeError("X already holds the labels, weights and offset, so leave them out")
     if not is_native_data and y is None:
         raise TypeError("y is needed, unless X is the library's own data set with labels")
 
 
-def _split(folds: Any, n_rows: int, seed: int | None) -> Folds:
-    rows = np.arange(n_rows)
+def _vector(name: str, values: Any, n_rows: int, dtype: Any = np.float64) -> Any:
+    if values is None:
+        return None
+    if np.shape(values) not in ((n_rows,), (n_rows, 1)) or np.ma.is_masked(values):
+        raise ValueError(f"{name} must have one value, not masked, for each of {n_rows} rows")
+    return np.asarray(values, dtype).ravel()
+
+
+def read_vectors(X: Any, y: Any, weights: Any, offset: Any) -> tuple[Any, Any, Any]:
+    """As checked arrays, so that a bad row is named before any training."""
+    n_rows = X.shape[0] if hasattr(X, "shape") else len(y)
+    given = {"y": y, "weights": weights, "offset": offset}
+    y, weights, offset = (_vector(name, values, n_rows) for name, values in given.items())
+    if not y.any():  # LightGBM fills in missing labels with zeros
+        raise ValueError("there are no labels, or every one is zero")
+    tw.deviance(y, 1.0, 1.5, weights=weights)
+    if offset is not None and not np.isfinite(offset).all():
+        raise ValueError("offset must be finite; leave out the rows that have no exposure")
+    return y, weights, offset
+
+
+def split(folds: Any, y: Any, groups: Any, seed: int | None) -> Folds:
+    rows, groups = np.arange(len(y)), _vector("groups", groups, len(y), None)
+    unit = rows if groups is None else np.unique(groups, return_inverse=True)[1]
     if isinstance(folds, Integral):
-        if not 2 <= int(folds) <= n_rows:
-            raise ValueError(f"folds is {folds}: it must be from 2 to the {n_rows} rows")
-        fold_of = np.random.default_rng(seed).permutation(n_rows) % int(folds)
+        n_units, what = unit.max() + 1, "rows" if groups is None else "groups"
+        if not 2 <= int(folds) <= n_units:
+            raise ValueError(f"folds is {folds}: it must be from 2 to the {n_units} {what}")
+        fold_of = np.random.default_rng(seed).permutation(n_units)[unit] % int(folds)
         folds = [(fold_of != k, fold_of == k) for k in range(int(folds))]
+    elif seed:
+        raise ValueError("seed shuffles a number of folds; a splitter has its own random_state")
     elif hasattr(folds, "split"):
-        folds = folds.split(rows)
+        folds = folds.split(rows, y, groups)
     # LightGBM returns a fold's predictions in the order of the rows.
     pairs = [(np.sort(rows[train]), np.sort(rows[test])) for train, test in folds]
-    if not pairs or any(np.isin(test, train).any() for train, test in pairs):
-        raise ValueError("folds must give at least one (train, test) pair, with no row in both")
+    if not pairs or any(np.isin(unit[test], unit[train]).any() for train, test in pairs):
+        what = "row" if groups is None else "group"
+        raise ValueError(f"folds must give at least one (train, test) pair, with no {what} in both")
     return pairs
 
 
-def regressor_predictor(regressor: Any, objective: str, X: Any, y: Any, weights: Any) -> Predictor:
-    """For either library's scikit-learn wrapper."""
-    from sklearn.base import clone
-    from sklearn.utils import _safe_indexing, indexable
+def regressor_predictor(
+    predict_fold: Callable[..., Any], X: Any, y: Any, weights: Any, offset: Any
+) -> Predictor:
+    """For a scikit-learn wrapper. `predict_fold` takes p, and (X, y, weights, offset) twice."""
+    from sklearn.utils import _safe_indexing, indexable  # both in its public reference
 
-    X, y, weights = indexable(X, y, weights)
+    columns = indexable(X, y, weights, offset)
 
-    def predict(p: float, folds: Folds) -> list[Any]:
-        predictions = []
-        for train, test in folds:
-            model = clone(regressor).set_params(objective=objective, tweedie_variance_power=p)
-            kept = None if weights is None else _safe_indexing(weights, train)
-            model.fit(_safe_indexing(X, train), _safe_indexing(y, train), sample_weight=kept)
-            predictions.append(model.predict(_safe_indexing(X, test)))
-        return predictions
+    def take(rows: Any) -> list[Any]:
+        return [None if column is None else _safe_indexing(column, rows) for column in columns]
 
-    return predict
+    return lambda p, folds: [predict_fold(p, take(train), take(test)) for train, test in folds]
 
 
 def profile_out_of_fold(
-    predict: Predictor, y: Any, weights: Any, folds: Any, seed: int | None, options: dict[str, Any]
+    predict: Predictor, y: Any, weights: Any, pairs: Folds, options: dict[str, Any]
 ) -> tw.Profile:
+    if "frequencies" in options:
+        raise TypeError("a row of several frequencies cannot be cut into folds; repeat the rows")
     given = [options[name] for name in ("bounds", "grid") if options.get(name) is not None]
     if not all(1 < p < 2 for powers in given for p in powers):
         raise ValueError("a booster's power is between 1 and 2, so bounds and grid must be too")
     if not given:
         options = options | {"bounds": BOUNDS}
-    y = np.asarray(y, np.float64).ravel()
-    weights = None if weights is None else np.asarray(weights, np.float64).ravel()
-    if not y.any():  # LightGBM fills in missing labels with zeros
-        raise ValueError("there are no labels, or every one is zero")
-    tw.deviance(y, 1.0, 1.5, weights=weights)  # names a bad row before any training
-    pairs = _split(folds, len(y), seed)
     held_out = np.concatenate([test for _, test in pairs])
     return tw.profile_power(
         y[held_out],

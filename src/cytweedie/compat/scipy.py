@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
-from collections.abc import Callable
-from typing import Any
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
-from scipy import stats
+from scipy import integrate, optimize, stats
 
 import cytweedie as tw
-from cytweedie._kernels.interface import MAX_POWER
-from cytweedie.compat._dispersion import ml_dispersion
+from cytweedie.errors import warn
 
 __all__ = ["tweedie"]
 
 SHAPES = ("p", "mu", "phi")
+MAX_POWER = 1000  # of `tw.logpdf`
+LOWEST_FITTED_POWER = 1.01  # as in `tw.profile_power`
+IMPOSSIBLE = 1e300  # a loss in place of infinity, which the search cannot subtract
+FARTHEST_TAIL = 1e-300  # a probability just short of underflow
 
 
 def _is_possible(p: Any, mu: Any, phi: Any) -> Any:
@@ -29,7 +35,7 @@ def _rescaled(p: Any, mu: Any, phi: Any, scale: Any) -> tuple[Any, Any, Any]:
     if isinstance(scale, int | float) and scale == 1:
         return p, mu, phi
     p, scale = np.asarray(p, float), np.where(np.greater(scale, 0), scale, np.nan)
-    return p, scale * mu, scale ** (2 - p) * phi
+    return p, np.multiply(scale, mu), np.multiply(scale ** (2 - p), phi)
 
 
 def _evaluate(kernel: Callable[..., Any], x: Any, p: Any, mu: Any, phi: Any) -> Any:
@@ -48,13 +54,13 @@ def _methods(kernel: Callable[..., Any], summary: str) -> tuple[Any, Any]:
     """A public method that skips scipy's masking and copying, and the hook that scipy calls."""
 
     def of_value(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
-        (p, mu, phi), loc, scale = self._parse_args(*args, **kwds)
+        (p, mu, phi), loc, scale = self._arguments(args, kwds)
         if not (isinstance(loc, int | float) and loc == 0):
             x = np.subtract(x, loc)
         return _evaluate(kernel, x, *_rescaled(p, mu, phi, scale))
 
     def of_probability(self: Any, q: Any, *args: Any, **kwds: Any) -> Any:
-        (p, mu, phi), loc, scale = self._parse_args(*args, **kwds)
+        (p, mu, phi), loc, scale = self._arguments(args, kwds)
         return _evaluate(kernel, q, *_rescaled(p, mu, phi, scale)) + np.asarray(loc)
 
     def hook(self: Any, x: Any, p: Any, mu: Any, phi: Any) -> Any:
@@ -76,6 +82,115 @@ def _fixed_shapes(kwds: dict[str, Any]) -> list[Any]:
             raise ValueError(f"{name} is fixed by more than one keyword")
         fixed.append(given[0] if given else None)
     return fixed
+
+
+def _parts(data: Any) -> tuple[Any, Any, Any, Any]:
+    """The exact, left-, right- and interval-censored values, which scipy keeps private."""
+    if isinstance(data, stats.CensoredData):
+        return data._uncensored, data._left, data._right, data._interval
+    if np.ma.is_masked(data):
+        raise ValueError("the data have masked values; pass data.compressed() to leave them out")
+    return np.asarray(data, float), np.empty(0), np.empty(0), np.empty((0, 2))
+
+
+def _probability_between(low: Any, high: Any, *shapes: Any) -> Any:
+    """P(low < Y <= high), from the tail in which the difference does not cancel."""
+    below, above = (_evaluate(tail, [low, high], *shapes) for tail in (tw.cdf, tw.sf))
+    return np.where(below[0] < 0.5, below[1] - below[0], above[0] - above[1])
+
+
+def _moment_shapes(y: Any, p: Any, mu: Any, phi: Any, powers: tuple[float, float]) -> list[float]:
+    """The shapes that are not given, from the variance phi mu^p and the skewness p sd / mu."""
+    if not _is_possible(
+        1.5 if p is None else p, 1 if mu is None else mu, 1 if phi is None else phi
+    ):
+        raise ValueError(f"the fixed shapes are impossible: p = {p}, mu = {mu}, phi = {phi}")
+    mu = y.mean() if mu is None else mu
+    variance = np.mean((y - mu) ** 2)
+    if (variance == 0 and phi is None) or (mu == 0 and p != 0):
+        raise tw.NotEstimableError("the data are all equal, or their mean is zero")
+    if p is None:
+        p = np.clip(stats.skew(y) * mu / y.std(), *powers) if np.ptp(y) else 1.5
+    return [p, mu, variance / mu**p if phi is None else phi]
+
+
+def _profile(y: Any, mu: float) -> tw.Profile:
+    """The density's maximum, as scipy would seek, unless counts leave the density without one."""
+    means = np.full(len(y), mu)
+    with warnings.catch_warnings(action="ignore", category=tw.TweedieWarning):
+        profile = tw.profile_power(y, means, resolution=0)
+        return tw.profile_power(y, means) if profile.artefact else profile
+
+
+def _for_search(data: Any, loc: float, n_free: int, fits_power: bool) -> Any:
+    """Censored data that determine the shapes, with any counts in them turned into intervals."""
+    exact, left, right, between = _parts(data)
+    distinct = np.unique(np.concatenate([exact, left, right, between.ravel()]))
+    if len(data) in (len(left), len(right)) or len(distinct) < n_free:
+        raise ValueError(
+            "the censored data are too coarse to determine the shapes; fix more of them"
+        )
+    step = 0.0
+    if fits_power and exact.size:
+        with contextlib.suppress(tw.NotEstimableError):
+            step = _profile(exact - loc, exact.mean() - loc).resolution
+    if not step:
+        return data
+    half = step / 2  # a value recorded as at most c is below c + half
+    between = np.concatenate([exact[:, None] + [-half, half], between + half])
+    return stats.CensoredData(left=left + half, right=right + half, interval=between)
+
+
+def _minimise(loss: Callable[[Any], float], start: Sequence[float], free: Any) -> Any:
+    """Search over p, the mean and the variance, in units that suit data of any size."""
+    p0, mu0, phi0 = start
+    sd = math.sqrt(phi0 * mu0**p0)
+
+    def shapes(values: Any) -> list[float]:
+        step = np.zeros(3)
+        step[free] = values
+        p = p0 + step[0]
+        mu = mu0 + sd * step[1] if p == 0 else mu0 * np.exp(step[1])
+        return [p, mu, phi0 * np.exp(step[2]) * mu0 ** (p0 - p) if free[2] else phi0]
+
+    # scipy's own search stops at an absolute 1e-4, and returns whether or not it converged.
+    corners = 0.1 * np.eye(sum(free) + 1, sum(free), -1)
+    lowest = np.array([LOWEST_FITTED_POWER - p0, -np.inf, -np.inf])[free]
+    found = optimize.minimize(
+        lambda values: np.fmin(loss(shapes(values)), IMPOSSIBLE),
+        corners[0],
+        method="Nelder-Mead",
+        bounds=optimize.Bounds(lowest),
+        options={"initial_simplex": corners, "xatol": 1e-7, "fatol": np.inf, "maxfev": 3000},
+    )
+    if not (found.success and found.fun < IMPOSSIBLE) or (found.x <= lowest + 1e-6).any():
+        raise ValueError(
+            f"the likelihood has no maximum with p above {LOWEST_FITTED_POWER}; "
+            "check the fixed shapes, or fix p with fp"
+        )
+    return shapes(found.x)
+
+
+def _integral(func: Any, law: Any, low: float, high: float, options: dict[str, Any]) -> Any:
+    """E func(Y) over low < Y <= high, for a law with no atom there.
+
+    This integrates over the log of each tail's probability, which finds the mass at any scale.
+    """
+    total = 0.0
+    for quantile, outer, inner in [
+        (law.ppf, law.cdf(low), law.cdf(high)),
+        (law.isf, law.sf(high), law.sf(low)),
+    ]:
+
+        def integrand(depth: float, quantile: Any = quantile) -> Any:
+            tail = math.exp(-depth)
+            # A quantile that underflows is still not the atom.
+            return tail and tail * func(quantile(tail) or math.ulp(0))
+
+        if outer < min(inner, 0.5):
+            ends = -math.log(min(inner, 0.5)), -math.log(outer) if outer else math.inf
+            total += integrate.quad(integrand, *ends, **options)[0]
+    return total
 
 
 class tweedie_gen(stats.rv_continuous):
@@ -100,6 +215,16 @@ class tweedie_gen(stats.rv_continuous):
     logsf, _logsf = _methods(tw.logsf, "log P(Y > x)")
     ppf, _ppf = _methods(tw.ppf, "The smallest x with P(Y <= x) >= q")
     isf, _isf = _methods(tw.isf, "The smallest x with P(Y > x) <= q")
+
+    def _arguments(self, args: Any, kwds: Any) -> Any:
+        """The shapes, loc and scale. scipy generates this private parser for each distribution."""
+        return self._parse_args(*args, **kwds)
+
+    def _shape_info(self) -> NoReturn:
+        raise ValueError(
+            "scipy.stats.fit and make_distribution assume a distribution without atoms, which a "
+            "Tweedie variable can have. Use tweedie.fit(data), or tweedie(p, mu, phi)"
+        )
 
     def _argcheck(self, p: Any, mu: Any, phi: Any) -> Any:
         return _is_possible(np.asarray(p), np.asarray(mu), np.asarray(phi))
@@ -141,49 +266,84 @@ class tweedie_gen(stats.rv_continuous):
         conditional: bool = False,
         **kwds: Any,
     ) -> Any:
-        """The expectation of `func` from `lb` to `ub`, with any atoms there, ends included."""
-        p, mu, phi = shapes = _rescaled(*self._parse_args(*args)[0], scale)  # type: ignore[call-arg]
+        """The expectation of `func` from `lb` to `ub`, with any atoms there, ends included.
+
+        `kwds` may hold `quad`'s ``epsabs``, ``epsrel``, ``limit``, ``points`` and ``complex_func``.
+        """
+        points = kwds.pop("points", None)
+        if unknown := kwds.keys() - {"epsabs", "epsrel", "limit", "complex_func"}:
+            raise TypeError(f"expect does not take {sorted(unknown)}; put any weight into func")
+        (p, mu, phi), _, _ = self._arguments(args, {})
+        p, mu, phi = shapes = _rescaled(p, mu, phi, scale)
         if not self._argcheck(*shapes):
             return np.float64(np.nan)
-        low = max(self._get_support(*shapes)[0], -np.inf if lb is None else lb - loc)
+        law = self(*shapes)
+        low = max(law.support()[0], -np.inf if lb is None else lb - loc)
         high = np.inf if ub is None else ub - loc
+        if np.isnan([lb or 0, ub or 0]).any():
+            return np.float64(np.nan)
+        if None not in (lb, ub) and lb > ub:  # type: ignore[operator]
+            raise ValueError(f"lb = {lb!r} is above ub = {ub!r}")
+        if high < low:  # below the support
+            return np.float64(np.nan if conditional else 0)
 
         def shifted(x: Any) -> Any:
             return x + loc if func is None else func(x + loc)
 
         if p == 1:
-            counts = {"lb": np.ceil(low / phi), "ub": np.floor(high / phi)}
-            on_lattice = np.vectorize(lambda k: shifted(k * phi), otypes=[float])
-            return stats.poisson(mu / phi).expect(
-                on_lattice, conditional=conditional, maxcount=np.inf, **counts
-            )
-        total = super().expect(shifted, shapes, lb=low, ub=high, **kwds)
-        mass = self.sf(low, *shapes) - self.sf(high, *shapes)
-        if 1 < p < 2 and low == 0 <= high:
-            atom = self.pdf(0.0, *shapes)
-            total, mass = total + atom * shifted(0.0), mass + atom
-        return total / mass if conditional else total
+            ends = max(low, law.ppf(FARTHEST_TAIL)), min(high, law.isf(FARTHEST_TAIL))
+            # Rounded, so that a bound of 0.3 includes the third multiple of 0.1.
+            first, last = np.round(np.divide(ends, phi), 9)
+            counts = np.arange(np.ceil(min(first, last + 1)), np.floor(last) + 1)
+            masses = tw.pdf(counts, mu / phi, 1, 1)
+            total, mass = masses @ [shifted(x) for x in counts * phi], masses.sum()
+        else:
+            inside = [x - loc for x in ([] if points is None else points) if low < x - loc < high]
+            options = {"epsabs": 0, "limit": 500} | kwds
+            pieces = itertools.pairwise([low, *sorted(inside), high])
+            total = sum(_integral(shifted, law, *piece, options) for piece in pieces)
+            mass = _probability_between(low, high, *shapes)
+            if 1 < p < 2 and low == 0 and (atom := law.pdf(0.0)):
+                total, mass = total + atom * shifted(0.0), mass + atom
+        return np.divide(total, mass if conditional else 1)
 
     def entropy(self, *args: Any, **kwds: Any) -> Any:
         """The expectation of ``-logpdf``, to which an atom adds as a discrete value does."""
-        (p, mu, phi), _, scale = self._parse_args(*args, **kwds)
+        (p, mu, phi), _, scale = self._arguments(args, kwds)
 
         def of_one(*shapes: float) -> float:
+            # The error is some tens of times this probability.
+            if _probability_between(0, math.ulp(0), *shapes) > 1e-6:
+                raise ValueError("at this phi, too many values underflow for an entropy")
             return self.expect(lambda x: -self.logpdf(x, *shapes), shapes)
 
         return np.vectorize(of_one, otypes=[float])(*_rescaled(p, mu, phi, scale))[()]
 
-    def _fitstart(self, data: Any, args: Any = None) -> tuple[float, ...]:
-        values = data._uncensor() if isinstance(data, stats.CensoredData) else data
-        mean = np.mean(values)
-        return 1.5, mean, np.var(values) / abs(mean) ** 1.5, 0.0, 1.0
+    def nnlf(self, theta: Sequence[float], x: Any) -> Any:
+        """The negative log-likelihood of `x`, censored or not, at (p, mu, phi, loc, scale)."""
+        p, mu, phi, loc, scale = theta
+        shapes = _rescaled(p, mu, phi, scale)
+        if not self._argcheck(*shapes):
+            return np.inf
+        exact, left, right, between = (part - loc for part in _parts(x))
+        with np.errstate(divide="ignore"):
+            censored = [
+                self.logcdf(left, *shapes),
+                self.logsf(right, *shapes),
+                np.log(_probability_between(*between.T, *shapes)),
+            ]
+        return -self.logpdf(exact, *shapes).sum(axis=0) - np.concatenate(censored).sum()
+
+    # What scipy's `fit` gives an optimizer. Its own drops zeros from censored data.
+    _penalized_nnlf = nnlf
 
     def fit(self, data: Any, *args: Any, **kwds: Any) -> tuple[float, ...]:
         """Estimate ``(p, mu, phi, loc, scale)`` by maximum likelihood, with `tw.profile_power`.
 
         `loc` and `scale` stay at 0 and 1, or at `floc` and `fscale`: the atom fixes the first, and
-        the shapes absorb the second. Fix shapes with `fp`, `fmu` and `fphi`. A fixed phi, censored
-        data, an `optimizer` or the method of moments go to scipy's general search.
+        the shapes absorb the second. Fix shapes with `fp`, `fmu` and `fphi`. An `optimizer` or the
+        method of moments goes to scipy's general search. In `CensoredData`, an interval (a, b)
+        means a < Y <= b, so use left censoring for "at most b, and perhaps zero".
 
         Examples
         --------
@@ -193,24 +353,40 @@ class tweedie_gen(stats.rv_continuous):
         [1.4, 3.0, 2.0, 0.0, 1.0]
         """
         p, mu, phi = fixed = _fixed_shapes(kwds)
+        free = [value is None for value in fixed]
         loc, scale = kwds.pop("floc", 0.0), kwds.pop("fscale", 1.0)
+        if (kwds.pop("loc", loc), kwds.pop("scale", scale)) != (loc, scale):
+            raise ValueError("loc and scale are not estimated; fix them with floc and fscale")
         if kwds.get("method", "mle").lower() == "mle":
             kwds.pop("method", None)
-        only_guesses = kwds.keys() <= {"loc", "scale"} and len(args) <= len(SHAPES)
-        if phi is not None or isinstance(data, stats.CensoredData) or not only_guesses:
-            kwds |= {f"f{k}": value for k, value in enumerate(fixed) if value is not None}
-            return super().fit(data, *args, floc=loc, fscale=scale, **kwds)
-        y = (np.asarray(data, float).ravel() - loc) / scale
+        exact, left, right, between = _parts(data)
+        # A value for each row, which for a censored one serves only to start the search.
+        y = np.concatenate([exact.ravel(), left, right, between.mean(axis=1)]) - loc
         if not (y.size and np.isfinite(y).all() and scale > 0):
             raise ValueError("the data must be finite and not empty, and the scale positive")
-        if p != 0 and y.min() < 0:
+        if p != 0 and min(part.min(initial=loc) for part in (exact, left, between[:, 1])) < loc:
             raise ValueError(f"the data go below loc = {loc!r}, which is possible only at p = 0")
-        mu = y.mean() if mu is None else mu
-        if p is None:
-            profile = tw.profile_power(y, np.full(len(y), mu))
+        y = (y if p == 0 else y.clip(0)) / scale
+        data = data if isinstance(data, stats.CensoredData) else exact.ravel()
+        # A likelihood's search starts well inside the powers that allow zeros.
+        start = _moment_shapes(y, p, mu, phi, (1, 10) if "method" in kwds else (1.1, 1.9))
+        if kwds or len(args) > len(SHAPES) or not any(free):
+            kwds |= {f"f{k}": value for k, value in enumerate(fixed) if value is not None}
+            kwds |= {"loc": loc, "scale": scale, "floc": loc, "fscale": scale}
+            return super().fit(data, *args, *start[len(args) :], **kwds)
+        if exact.size < y.size:
+            data = _for_search(data, loc, sum(free), p is None)
+        if phi is not None or exact.size < y.size:
+            start[: len(args)] = np.where(free[: len(args)], args, start[: len(args)])
+            p, mu, phi = _minimise(
+                lambda shapes: self.nnlf([*shapes, loc, scale], data), start, free
+            )
+        elif p is None:
+            profile = _profile(y, mu := start[1])
             p, phi = profile.p, profile.phi
+            warn(profile.warnings)
         else:
-            phi = ml_dispersion(y, np.full(len(y), mu), p)
+            phi = tw.fit_dispersion(y, np.full(len(y), mu := start[1]), p, resolution=0).phi
         return tuple(map(float, (p, mu, phi, loc, scale)))
 
 

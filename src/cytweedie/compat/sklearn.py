@@ -8,43 +8,29 @@ from __future__ import annotations
 import contextlib
 import math
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 import cytweedie as tw
-from cytweedie.compat._dispersion import mean_loglik
-from cytweedie.distribution.types import Floats
-from cytweedie.errors import require, warn
-from cytweedie.solver.solve import converged, fit_powers
+from cytweedie.errors import require
 
 require("sklearn", "sklearn")
 
-from sklearn import linear_model, metrics  # noqa: E402
-from sklearn.utils._param_validation import StrOptions  # noqa: E402
-from sklearn.utils.validation import (  # noqa: E402
-    _check_sample_weight,
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn import get_config, metrics  # noqa: E402
+from sklearn.utils.metadata_routing import MetadataRequest  # noqa: E402
+from sklearn.utils.validation import check_consistent_length, column_or_1d  # noqa: E402
+
+from cytweedie.compat._regressor import TweedieRegressor  # noqa: E402
 
 __all__ = [
+    "TweedieLoglikScorer",
     "TweedieRegressor",
     "d2_tweedie_score",
     "mean_tweedie_deviance",
     "mean_tweedie_loglik",
     "tweedie_loglik_scorer",
 ]
-
-# Newton's method costs the square of the number of columns a row, and L-BFGS only that number.
-MOST_COLUMNS = 1000
-# Beside the information of the smallest column: it moves the other rows' means by about as much.
-VANISHING_RIDGE = 1e-10
-NOT_ESTIMABLE = "phi and p cannot be estimated"
-NEUTRAL_POWER = 1.5
-FLOATS = [np.float64, np.float32]
 
 
 def _vectors(y_true: Any, y_pred: Any, weights: Any) -> tuple[Any, Any, Any]:
@@ -117,6 +103,7 @@ def mean_tweedie_loglik(
     sample_weight: Any = None,
     power: float,
     dispersion: float | None = None,
+    resolution: float | str = "auto",
 ) -> float:
     """The exact log-likelihood a row. Unlike the deviance, it can compare different powers.
 
@@ -130,11 +117,14 @@ def mean_tweedie_loglik(
         Above 1: lower powers do not put the same kind of measure on zeros and positive values.
     dispersion : float, optional
         phi. By default, the value that is most likely for these rows.
+    resolution : float or "auto"
+        The step to which y was rounded, as in `tw.fit_dispersion`. "auto" recognises counts and
+        rounded values from y alone, so that every model is scored alike. 0 uses the density.
 
     Examples
     --------
     >>> from cytweedie.compat.sklearn import mean_tweedie_loglik
-    >>> round(mean_tweedie_loglik([0, 2], [1, 1], power=1.5, dispersion=0.1), 6)
+    >>> round(mean_tweedie_loglik([0, 2], [1, 1], power=1.5, dispersion=0.1, resolution=0), 6)
     -11.862826
     """
     if not power > 1:
@@ -142,7 +132,8 @@ def mean_tweedie_loglik(
     check_consistent_length(y_true, y_pred, sample_weight)
     y, mu = (column_or_1d(values, dtype=np.float64) for values in (y_true, y_pred))
     weights = None if sample_weight is None else column_or_1d(sample_weight, dtype=np.float64)
-    return mean_loglik(y, mu, dispersion, power, weights)
+    fit = tw.fit_dispersion(y, mu, power, phi=dispersion, weights=weights, resolution=resolution)
+    return fit.loglik / fit.n_rows
 
 
 def _power_of(estimator: Any) -> float:
@@ -151,6 +142,11 @@ def _power_of(estimator: Any) -> float:
     if hasattr(estimator, "steps"):
         return _power_of(estimator.steps[-1][1])
     known = estimator.get_params(deep=False) | vars(estimator)
+    if callable(known.get("objective")):
+        raise ValueError(
+            "a booster with a custom objective predicts raw scores, not means; "
+            "convert them, and call mean_tweedie_loglik"
+        )
     for name in ("power_", "power", "tweedie_variance_power"):
         if known.get(name) is not None:
             return known[name]
@@ -160,10 +156,17 @@ def _power_of(estimator: Any) -> float:
     )
 
 
-def tweedie_loglik_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+class TweedieLoglikScorer:
     """A `scoring` argument: `mean_tweedie_loglik` at the estimator's own power.
 
     It reads `power_`, `power` or `tweedie_variance_power`, looking inside pipelines and searches.
+    It asks for `sample_weight` under metadata routing, unless `set_score_request` says otherwise.
+    `tweedie_loglik_scorer` is one with the defaults.
+
+    Parameters
+    ----------
+    resolution : float or "auto"
+        As in `mean_tweedie_loglik`.
 
     Examples
     --------
@@ -177,158 +180,37 @@ def tweedie_loglik_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = N
     >>> search.fit(X, y).best_params_
     {'power': 1.5}
     """
-    predicted = estimator.predict(X)
-    return mean_tweedie_loglik(
-        y, predicted, sample_weight=sample_weight, power=_power_of(estimator)
-    )
 
+    def __init__(self, *, resolution: float | str = "auto") -> None:
+        self.resolution = resolution
+        self._weights_request: bool | str | None = True
 
-def _finite_coefficients(model: tw.GLM, X: Any, y: Floats, p: float, alpha: float) -> Floats:
-    """`GLM.coefficients`, in a form for which X @ coef gives the right predictions."""
-    problem = model._model.problem(p, alpha)
-    if problem.coefficients.separated:
-        warn(
-            [
-                "Some features pick out rows whose responses are all zero, so their coefficients "
-                "have no finite optimum. They were stopped where those rows' means are "
-                "negligible; set alpha above 0 to shrink them."
-            ]
-        )
-        sizes = abs(X).max(axis=0)
-        sizes = sizes.toarray() if hasattr(sizes, "toarray") else sizes
-        information = y.mean() ** (2 - p) * float(sizes[sizes > 0].min()) ** 2
-        problem = model._model.problem(p, VANISHING_RIDGE * information)
-    coef = problem.coefficients.for_user(converged(*fit_powers(problem, [p], [], None)).beta)
-    return np.where(np.isnan(coef), 0.0, coef)  # an aliased column adds nothing to the others
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **options: Any
+    ) -> float:
+        """The score. `options` go to `mean_tweedie_loglik`."""
+        options = {"power": _power_of(estimator), "resolution": self.resolution} | options
+        return mean_tweedie_loglik(y, estimator.predict(X), sample_weight=sample_weight, **options)
 
-
-class TweedieRegressor(linear_model.TweedieRegressor):
-    """scikit-learn's `TweedieRegressor`, solved to convergence, and able to estimate its power.
-
-    Parameters
-    ----------
-    power : float or "ml"
-        "ml" estimates it by profile likelihood, without the penalty and with `sample_weight` as
-        prior weights, and then fits with it. If the unpenalised fit is perfect, or the search
-        does not converge, it warns and uses 1.5, with `dispersion_` NaN and `profile_` None.
-    alpha : float
-        The ridge penalty. At 0, a column that is collinear with earlier ones gets coefficient 0.
-    fit_intercept : bool
-        Whether to add an intercept, which is not penalised.
-    link : {"auto", "identity", "log"}
-        "auto" is the identity for a power of 0 or less, and otherwise the log.
-    solver, max_iter, tol, warm_start, verbose
-        For scikit-learn's solver, which takes over for 0 < power < 1, for "lbfgs" on more than
-        1000 features, and where Newton's method finds no optimum.
-
-    Attributes
-    ----------
-    coef_, intercept_, n_features_in_, feature_names_in_
-        As in scikit-learn.
-    n_iter_ : int
-        The passes over the rows.
-    power_ : float
-        The power that was used.
-    dispersion_ : float
-        With ``power="ml"``, the maximum-likelihood phi of the unpenalised fit.
-    profile_ : Profile
-        With ``power="ml"``, the profile. It holds the training rows, and so does a pickle.
-
-    Examples
-    --------
-    >>> import numpy as np, cytweedie as tw
-    >>> from cytweedie.compat.sklearn import TweedieRegressor
-    >>> X = np.linspace(0, 2, 20_000)[:, None]
-    >>> y = tw.rvs(np.exp(X[:, 0]), 2, 1.6, rng=0)
-    >>> model = TweedieRegressor(power="ml", alpha=0).fit(X, y)
-    >>> round(model.power_, 1), round(model.dispersion_), model.coef_.round(1)
-    (1.6, 2, array([1.]))
-    """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **linear_model.TweedieRegressor._parameter_constraints,
-        "power": [
-            *linear_model.TweedieRegressor._parameter_constraints["power"],
-            StrOptions({"ml"}),
-        ],
-    }
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the coefficients, and first the power if it is "ml"."""
-        self._validate_params()
-        estimates_power = self.power == "ml"
-        X, y = validate_data(
-            self,
-            X,
-            y,
-            accept_sparse=["csc", "csr"],
-            dtype=FLOATS,
-            y_numeric=True,
-            ensure_min_samples=2 if estimates_power else 1,
-        )
-        y = y.astype(np.float64, copy=False)
-        weights = None if sample_weight is None else _check_sample_weight(sample_weight, X)
-        self._link = self.link
-        if self.link == "auto":
-            self._link = "log" if estimates_power or self.power > 0 else "identity"
-        options = {"weights": weights, "link": self._link, "intercept": bool(self.fit_intercept)}
-
-        model = None
-        if estimates_power:
-            model = tw.GLM(X, y, **options)
-            self._estimate_power(model, y)
-        else:
-            self.power_ = float(self.power)
-            for stale in ("profile_", "dispersion_"):
-                self.__dict__.pop(stale, None)
-
-        too_wide = self.solver == "lbfgs" and X.shape[1] > MOST_COLUMNS
-        if not (too_wide or 0 < self.power_ < 1):
-            with contextlib.suppress(ValueError, tw.ConvergenceError):
-                model = model or tw.GLM(X, y, **options)
-                coef = _finite_coefficients(model, X, y, self.power_, float(self.alpha))
-                coef = coef.astype(X.dtype)
-                self.intercept_ = coef[0] if self.fit_intercept else 0.0
-                self.coef_, self.n_iter_ = coef[-X.shape[1] :], model.passes
-                return self
-        return self._fit_with_sklearn(X, y, weights)
-
-    def _estimate_power(self, model: tw.GLM, y: Floats) -> None:
-        self.profile_: tw.Profile | None = None
-        try:
-            self.profile_ = model.profile(progress=bool(self.verbose))
-        except (ValueError, tw.ConvergenceError) as error:
-            # The penalised fit is still well defined where the unpenalised one says nothing of p.
-            if isinstance(error, ValueError) and not (NOT_ESTIMABLE in str(error) and y.any()):
-                raise
-            warn([f"{error}. The fit uses power {NEUTRAL_POWER}, which is not an estimate."])
-            self.power_, self.dispersion_ = NEUTRAL_POWER, math.nan
-        else:
-            self.power_, self.dispersion_ = self.profile_.p, self.profile_.phi
-
-    def _fit_with_sklearn(self, X: Any, y: Floats, weights: Floats | None) -> Self:
-        theirs = linear_model.TweedieRegressor(**self.get_params() | {"power": self.power_})
-        if self.warm_start and hasattr(self, "coef_"):
-            theirs.coef_, theirs.intercept_ = self.coef_, self.intercept_
-        self._base_loss = theirs.fit(X, y, weights)._base_loss  # for the inherited score
-        self.coef_, self.intercept_, self.n_iter_ = theirs.coef_, theirs.intercept_, theirs.n_iter_
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Whether, or under which name, to be routed weights, as for scikit-learn's scorers."""
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError("this needs sklearn.set_config(enable_metadata_routing=True)")
+        self._weights_request = sample_weight
         return self
 
-    def predict(self, X: Any) -> Floats:
-        """The fitted mean of each row."""
-        check_is_fitted(self, "coef_")
-        X = validate_data(self, X, accept_sparse=["csr", "csc", "coo"], dtype=FLOATS, reset=False)
-        eta = X @ self.coef_ + self.intercept_
-        return np.exp(eta) if self._link == "log" else eta
+    def get_metadata_routing(self) -> MetadataRequest:
+        """What scikit-learn should route to this scorer."""
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=self._weights_request)
+        return request
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """D^2, the share of the deviance that is explained. It cannot compare powers."""
-        check_is_fitted(self, "coef_")
-        if 0 < self.power_ < 1:  # only scikit-learn's loss has a deviance here
-            return super().score(X, y, sample_weight)
-        return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=self.power_)
+    def _accept_sample_weight(self) -> bool:
+        """scikit-learn asks this private question of each scorer in a dict."""
+        return True
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only |= self.power == "ml"
-        return tags
+    def __repr__(self) -> str:
+        return f"TweedieLoglikScorer(resolution={self.resolution!r})"
+
+
+tweedie_loglik_scorer = TweedieLoglikScorer()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
+import cytweedie as tw
 from cytweedie.compat import _boosting
 from cytweedie.errors import require
-from cytweedie.profile.result import Profile
 
 xgb = require("xgboost", "xgboost")
 
@@ -21,17 +22,32 @@ def _weights_of(data: Any) -> Any:
     return weights if weights.size else None
 
 
+def _gives_raw_scores() -> bool | None:
+    for variables in _boosting.calling_frames("xgboost"):
+        if "output_margin" in variables:  # the argument of `Booster.eval_set`
+            return bool(variables["output_margin"])
+    return None
+
+
 class _Metric(_boosting.NegativeLoglik):
     __name__ = _boosting.NAME  # which the scikit-learn wrapper reports
 
     def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
         """Takes (predictions, DMatrix) from `train`, or (y, predictions) from `fit`."""
+        is_raw = _gives_raw_scores()
         if isinstance(second, xgb.DMatrix):
-            return _boosting.NAME, self.value(second.get_label(), first, _weights_of(second))
-        return self.value(first, second, sample_weight)
+            y, weights = second.get_label(), _weights_of(second)
+            return _boosting.NAME, self.value(y, first, weights, is_raw)
+        return self.value(first, second, sample_weight, is_raw)
 
 
-def metric(p: float, phi: float | None = None) -> _Metric:
+def metric(
+    p: float,
+    phi: float | None = None,
+    *,
+    link: _boosting.Link = None,
+    resolution: float | str = "auto",
+) -> _Metric:
     """The exact negative log-likelihood a row, for `custom_metric` or the wrapper's `eval_metric`.
 
     It is reported as "tweedie_nll". Unlike the built-in metric, it can compare different powers.
@@ -40,17 +56,22 @@ def metric(p: float, phi: float | None = None) -> _Metric:
     Parameters
     ----------
     p : float
-        The power, above 1.
+        The power, from 1 up. At 1 the likelihood is Poisson, and phi is 1 by default.
     phi : float, optional
         The dispersion. By default it is estimated at each evaluation, which costs several passes.
+    link : {"log", "identity"}, optional
+        How a custom objective's raw scores relate to the means. It must be given with one.
+    resolution : float or "auto"
+        The step to which y was rounded, as in `tw.fit_dispersion`. "auto" recognises counts and
+        rounded values from y alone. 0 uses the density.
 
     Examples
     --------
     >>> from cytweedie.compat import xgboost
-    >>> round(xgboost.metric(1.5, 0.1)([0, 2], [1, 1]), 6)
+    >>> round(xgboost.metric(1.5, 0.1, resolution=0)([0, 2], [1, 1]), 6)
     11.862826
     """
-    return _Metric(p, phi)
+    return _Metric(p, phi, link, resolution)
 
 
 def _native_predictor(params: Mapping[str, Any], data: Any, rounds: int) -> _boosting.Predictor:
@@ -64,17 +85,29 @@ def _native_predictor(params: Mapping[str, Any], data: Any, rounds: int) -> _boo
     return predict
 
 
+def _predict_fold(regressor: Any, p: float, train: list[Any], test: list[Any]) -> Any:
+    from sklearn.base import clone
+
+    X, y, weights, offset = train
+    model = clone(regressor).set_params(objective=OBJECTIVE, tweedie_variance_power=p)
+    model.fit(X, y, sample_weight=weights, base_margin=offset)
+    X, _, _, offset = test
+    return model.predict(X, base_margin=offset)
+
+
 def profile_power(
     model: Any,
     X: Any,
     y: Any = None,
     *,
     weights: Any = None,
+    offset: Any = None,
+    groups: Any = None,
     num_boost_round: int | None = None,
     folds: Any = 5,
     seed: int | None = 0,
     **options: Any,
-) -> Profile:
+) -> tw.Profile:
     """Choose `tweedie_variance_power` by the likelihood of out-of-fold predictions.
 
     Every fold is trained at about five powers. The result's `p` and `phi` are the estimates; it
@@ -89,6 +122,10 @@ def profile_power(
         The features. A DMatrix goes with a dict, and brings its labels, weights and `base_margin`.
     y, weights : array_like, optional
         Responses, and prior weights such as the exposure of a rate.
+    offset : array_like, optional
+        Added to the log of each mean, such as the log of a total's exposure.
+    groups : array_like, optional
+        Labels of rows that must stay in one fold, such as a customer's policies.
     num_boost_round : int, optional
         With a dict, the number of trees; 100 by default.
     folds : int, scikit-learn splitter, or iterable of (train, test) indices
@@ -109,15 +146,19 @@ def profile_power(
     1.4
     """
     is_dmatrix = isinstance(X, xgb.DMatrix)
-    _boosting.check_arguments(model, is_dmatrix, y, weights, num_boost_round)
+    _boosting.check_arguments(model, is_dmatrix, num_boost_round, y, weights, offset)
     if isinstance(X, xgb.QuantileDMatrix):
         raise TypeError("a QuantileDMatrix cannot be cut into folds; pass a DMatrix, or X and y")
     if is_dmatrix:
         y, weights = X.get_label(), _weights_of(X)
+    y, weights, offset = _boosting.read_vectors(X, y, weights, offset)
     if isinstance(model, Mapping):
-        data = X if is_dmatrix else xgb.DMatrix(X, y, weight=weights, enable_categorical=True)
+        if not is_dmatrix:
+            X = xgb.DMatrix(X, y, weight=weights, base_margin=offset, enable_categorical=True)
         rounds = _boosting.ROUNDS if num_boost_round is None else num_boost_round
-        predict = _native_predictor(model, data, rounds)
+        predict = _native_predictor(model, X, rounds)
     else:
-        predict = _boosting.regressor_predictor(model, OBJECTIVE, X, y, weights)
-    return _boosting.profile_out_of_fold(predict, y, weights, folds, seed, options)
+        predict_fold = functools.partial(_predict_fold, model)
+        predict = _boosting.regressor_predictor(predict_fold, X, y, weights, offset)
+    pairs = _boosting.split(folds, y, groups, seed)
+    return _boosting.profile_out_of_fold(predict, y, weights, pairs, options)
