@@ -1,10 +1,10 @@
-"""The cdf, quantiles and sampling, with mu varying by row."""
+"""The cdf, quantiles, sampling and risk measures, with mu varying by row."""
 
 import numpy as np
 
 import cytweedie as tw
 
-from .comparison import Contender, compare, faster
+from .comparison import Contender, compare, costs_at_most, faster
 from .peers import pypi_tweedie
 from .workloads import on, ours, workload
 
@@ -42,5 +42,33 @@ test_tails = compare(
             Contender("cytweedie", on(MODERATE, our_rvs), ROWS, faster(3)),
             Contender("PyPI tweedie", on(MODERATE, pypi_rvs), ROWS),
         ],
+    }
+)
+
+
+def amounts(name):
+    """Rows with phi by row too, and with no zeros, which cost the cdf next to nothing."""
+
+    def make(rows):
+        y, mu, phi, p = workload(name)(rows)
+        return np.where(y > 0, y, mu), mu, phi * np.random.default_rng(3).lognormal(0, 0.5, rows), p
+
+    return make
+
+
+def against_the_cdf(measure, name):
+    rows = amounts(name)
+    arguments = (lambda n: (0.99, *rows(n)[1:])) if measure == "tail_mean" else rows
+    return [
+        Contender("cytweedie", on(arguments, ours(measure)), ROWS, costs_at_most(3)),
+        Contender("our cdf", on(rows, ours("cdf")), ROWS),
+    ]
+
+
+test_risk = compare(
+    {
+        f"{measure}, {name}": against_the_cdf(measure, name)
+        for measure in ("limited_mean", "stop_loss", "tail_mean", "crps")
+        for name in ("moderate", "tight")
     }
 )

@@ -14,6 +14,7 @@ from cytweedie.distribution.density import (
     saddlepoint_error,
 )
 from cytweedie.distribution.deviance import deviance, unit_deviance
+from cytweedie.distribution.risk import crps, limited_mean, stop_loss, tail_mean
 from cytweedie.distribution.sampling import quantile_residuals, rvs
 from cytweedie.distribution.tails import cdf, isf, logcdf, logsf, ppf, sf
 from cytweedie.errors import ConvergenceError, NotEstimableError, TweedieWarning
@@ -44,11 +45,13 @@ __all__ = [
     "Profile",
     "TweedieWarning",
     "cdf",
+    "crps",
     "deviance",
     "fit_dispersion",
     "get_num_threads",
     "instruction_set",
     "isf",
+    "limited_mean",
     "load",
     "logcdf",
     "loglik",
@@ -64,6 +67,8 @@ __all__ = [
     "saddlepoint_error",
     "set_num_threads",
     "sf",
+    "stop_loss",
+    "tail_mean",
     "unit_deviance",
 ]
 

@@ -10,7 +10,8 @@ import cytweedie as tw
 DENSITIES = ["logpdf", "pdf", "saddlepoint_error"]
 TAILS = ["cdf", "sf", "logcdf", "logsf"]
 QUANTILES = ["ppf", "isf"]
-ELEMENTWISE = ["unit_deviance", *DENSITIES, *TAILS, *QUANTILES]
+RISKS = ["limited_mean", "stop_loss", "tail_mean", "crps"]
+ELEMENTWISE = ["unit_deviance", *DENSITIES, *TAILS, *QUANTILES, *RISKS]
 SUMS = ["deviance", "loglik"]
 
 each = functools.partial(pytest.mark.parametrize, "name")

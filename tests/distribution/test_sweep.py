@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 import pytest
-from distribution.cases import ELEMENTWISE, QUANTILES, call, each, flat_derivatives
+from distribution.cases import ELEMENTWISE, QUANTILES, RISKS, call, each, flat_derivatives
 from support import assert_close
 
 import cytweedie as tw
@@ -172,6 +172,46 @@ def test_quantiles(name, tail, sign):
         assert_all((sign * (below - q) <= 1e-9) & (sign * (q - above) <= 1e-9), row)
 
 
+def test_limited_mean_and_stop_loss():
+    for row, _ in batches():
+        y, mu, _, p = row
+        limited, stop_loss = tw.limited_mean(*row), tw.stop_loss(*row)
+        with np.errstate(over="ignore", invalid="ignore"):
+            assert_all((limited <= np.minimum(y, mu)) & (stop_loss >= np.maximum(mu - y, 0)), row)
+            inside = (p > 0) & (y >= 0) & (y < np.inf)
+            assert_all(~inside | (np.abs(limited - mu + stop_loss) <= 1e-10 * mu + 1e-320), row)
+            # Markov's inequality, which a limited mean lost to cancellation would fail.
+            least = np.exp(np.log(np.where(y > 0, y, 1)) + tw.logsf(*row))
+            smooth = inside & (y > 0) & (p > 1.001)
+            assert_all(~smooth | (limited >= least * (1 - 1e-9) - 1e-320), row)
+
+
+def test_crps():
+    for row, _ in batches():
+        score = tw.crps(*row)
+        assert_all(score >= 0, row)
+        # A small call on the baseline takes the other route, without a table.
+        y, mu, phi, p = (np.broadcast_to(values, BATCH)[:100] for values in row)
+        other = on_baseline(tw.crps, y, mu, phi, p)
+        logs = np.log(np.clip([score[:100], other], 1e-300, 1e300))
+        assert_agree(*logs, (y, mu, phi, p), 1e-10)
+
+
+def test_tail_mean():
+    for (_, *parameters), rng in itertools.islice(batches(), max(4, ROWS // BATCH // 4)):
+        q = np.where(
+            rng.random(BATCH) < 0.7, rng.random(BATCH), 1 - 10 ** rng.uniform(-16, 0, BATCH)
+        )
+        q = sprinkle(rng, q, [0, SMALLEST, 1e-100, 1 - EPS / 2, 1])
+        mu, _, p = parameters
+        mean = tw.tail_mean(q, *parameters)
+        least = np.maximum(mu, tw.isf(1 - q, *parameters))
+        assert_all(mean >= least * (1 - 1e-9) - 1e-320, (q, *parameters))
+        with np.errstate(all="ignore"):
+            most = np.where((p == 0) | (q == 1), np.inf, mu / (1 - q))
+            assert_all(mean <= most * (1 + 1e-9) + 1e-300, (q, *parameters))
+
+
 def test_draws_and_residuals():
     for row, rng in batches():
         draws = tw.rvs(*row[1:], rng=rng)
@@ -182,13 +222,14 @@ def test_draws_and_residuals():
 @each(ELEMENTWISE)
 def test_nan_reaches_only_its_own_row(name):
     for (y, mu, phi, p), rng in itertools.islice(batches(), max(4, ROWS // BATCH // 10)):
-        y = rng.random(BATCH) if name in QUANTILES else np.clip(y, SMALLEST, LARGEST)
+        takes_q = name in [*QUANTILES, "tail_mean"]
+        y = rng.random(BATCH) if takes_q else np.clip(y, SMALLEST, LARGEST)
         y, mu = sprinkle(rng, y, [np.nan]), sprinkle(rng, np.maximum(mu, SMALLEST), [np.nan])
         row = y, mu, phi, p
         assert_all(np.isnan(call(name, *row)) == (np.isnan(y) | np.isnan(mu)), row)
 
 
-@each(["logpdf", "logcdf", "logsf"])
+@each(["logpdf", "logcdf", "logsf", *(name for name in RISKS if name != "tail_mean")])
 @pytest.mark.parametrize("p", [*EDGE_POWERS, -1, 0.5, 1001, np.inf])
 def test_every_corner_gives_a_number_or_an_error(name, p):
     start_the_watchdog()
@@ -196,7 +237,8 @@ def test_every_corner_gives_a_number_or_an_error(name, p):
     for y, mu, phi in itertools.product(corners, repeat=3):
         mean_is_possible = np.isfinite(mu) and (p == 0 or mu > 0 or (mu == 0 and p < 2))
         if mean_is_possible and 0 < phi < np.inf and (p == 0 or 1 <= p <= 1000):
-            assert call(name, y, mu, phi, p) < np.inf, (y, mu, phi)
+            value = call(name, y, mu, phi, p)
+            assert value < np.inf or (name in RISKS and value == np.inf), (y, mu, phi)
         else:
             with pytest.raises(ValueError, match=r"\b(mu|phi|p)\b"):
                 call(name, y, mu, phi, p)

@@ -25,7 +25,7 @@ def _gamma_density(shape):
     return lambda z: ((shape - 1) * z.log() - z - log_normaliser).exp()
 
 
-def _gamma_tail(shape, z, upper):
+def gamma_tail(shape, z, upper):
     """The regularised incomplete gamma function. Arb's own takes minutes at some arguments."""
     density = _gamma_density(shape)
     if shape < 500 and z < shape + 10 * shape.sqrt() + 50:
@@ -57,5 +57,21 @@ def outer_tail(y, mu, phi, p):
     if y == 0:
         return (-rate).exp()
     upper = y > mu
-    jumps = _mix(lambda j: _gamma_tail(j * shape, y / scale, upper), rate, y, phi, p)
+    jumps = _mix(lambda j: gamma_tail(j * shape, y / scale, upper), rate, y, phi, p)
     return jumps if upper else jumps + (-rate).exp()
+
+
+def outer_excess(y, mu, phi, p):
+    """E max(Y - y, 0) if y is above the mean, and otherwise E max(y - Y, 0)."""
+    rate, shape, scale = _parameters(mu, phi, p)
+    if y == 0:
+        return arb(0)
+    upper = y > mu
+    jumps = scale * _mix(lambda j: gamma_excess(j * shape, y / scale, upper), rate, y, phi, p)
+    return jumps if upper else jumps + y * (-rate).exp()
+
+
+def gamma_excess(shape, z, upper):
+    """From E[G; G > z] = shape Q(shape + 1, z), and DLMF 8.8.6."""
+    gap = shape - z if upper else z - shape
+    return gap * gamma_tail(shape, z, upper) + z * _gamma_density(shape)(z)

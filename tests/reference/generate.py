@@ -20,6 +20,7 @@ HEADERS = {
     "logpdf": "y,mu,phi,p,logpdf",
     "derivatives": f"y,mu,phi,p,{DERIVATIVES}",
     "tails": "y,mu,phi,p,logcdf,logsf",
+    "risk": "y,mu,phi,p,limited_mean,stop_loss,crps,q,tail_mean",
 }
 TABLES = [
     "deviance",
@@ -31,6 +32,9 @@ TABLES = [
     "tails",
     "tails_narrow",
     "tails_p_above_2",
+    "risk",
+    "risk_p_above_2",
+    "risk_special_powers",
 ]
 
 

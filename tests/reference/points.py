@@ -82,10 +82,10 @@ def derivatives_p_above_2(rng):
             yield _density_row(rng, x, p)
 
 
-def _tail_row(rng, x_at_mean, p):
-    """A row whose tail probability is about that of a normal deviate of up to 60."""
+def _tail_row(rng, x_at_mean, p, farthest=1.8):
+    """A row whose tail probability is about that of a normal deviate of up to 10^farthest."""
     mu = _magnitude(rng, p)
-    deviate = _decades(rng, 0.7, 1.8) if rng.random() < 0.4 else _decades(rng, -1.5, 0.7)
+    deviate = _decades(rng, 0.7, farthest) if rng.random() < 0.4 else _decades(rng, -1.5, 0.7)
     side = rng.choice([-1, 1])
 
     def excess(t):  # of the scaled deviance at y = mu e^t
@@ -115,3 +115,39 @@ def tails_p_above_2(rng):
     for p in [2 + 1e-9, 2.0001, 2.01, 2.12, 2.5, 3, 3.7, 5.5, 10, 40]:
         for x in [*_spread(rng, -10, 10, 10), *_spread(rng, -3, 2, 12)]:
             yield _tail_row(rng, x, p)
+
+
+def _risk_row(rng, x_at_mean, p):
+    """As far into the tail as a double reaches or, for skewed laws, often far below one jump."""
+    y, mu, phi, p = _tail_row(rng, x_at_mean, p, farthest=1.53)
+    if x_at_mean > 10 and rng.random() < 0.6:
+        y = mu * x_at_mean ** (rng.uniform(-1, 0.8) / max(p - 2, 1))
+    return y, mu, phi, p
+
+
+def risk(rng):
+    for p, most in [(1.0001, 3), (1.002, 4), (1.01, 5), (1.06, 9), (1.19, 10), (1.35, 10)]:
+        for rate in [*_spread(rng, -10, -1, 4), *_spread(rng, -1, 2, 7), *_spread(rng, 2, most, 3)]:
+            yield _risk_row(rng, 1 / (rate * (2 - p)), p)
+    for p in [1.5, 1.64, 1.74, 1.76, 1.87, 1.99, 2 - 1e-6]:
+        for x in [*_spread(rng, -12, -2, 3), *_spread(rng, -2, 2, 7), *_spread(rng, 2, 12, 7)]:
+            yield _risk_row(rng, x, p)
+        yield 0, *_tail_row(rng, _decades(rng, -1, 8), p)[1:]
+
+
+def risk_p_above_2(rng):
+    for p in [2 + 1e-6, 2.01, 2.2, 2.6, 3, 3.3, 4.5, 10, 60, 1000]:
+        for x in [*_spread(rng, -12, -3, 3), *_spread(rng, -3, 2, 5), *_spread(rng, 2, 14, 7)]:
+            yield _risk_row(rng, x, p)
+
+
+def risk_special_powers(rng):
+    for z in [*rng.uniform(-36, 36, 12), *rng.uniform(-7, 7, 12)]:
+        mu, deviation = _decades(rng, -6, 8) * rng.choice([-1, 1]), _decades(rng, -3, 6)
+        yield mu + z * deviation, mu, deviation**2, 0
+    for x in [*_spread(rng, -18, -3, 30), *_spread(rng, -3, 1, 20), *_spread(rng, 1, 10, 10)]:
+        yield *_risk_row(rng, x, 1 + 1e-4)[:3], 1
+        yield *_risk_row(rng, x, 2 - 1e-9)[:3], 2
+    for rate in _spread(rng, 10, 14, 8):  # where rounding mu / phi would show
+        phi = _decades(rng, -3, 3)
+        yield phi * (rate - 1.5 * np.sqrt(rate)), phi * rate, phi, 1

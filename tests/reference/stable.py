@@ -23,7 +23,7 @@ def density_by_series(y, alpha, c):
         previous = size
 
 
-def _invert(transform, y, alpha, c):
+def _invert(transform, y, alpha, c, tolerance=NEGLIGIBLE):
     """(1 / 2 pi i) times the integral of exp(s y - c s^alpha) transform(s) ds.
 
     The path is Zolotarev's, s = r(u) e^(iu) for |u| < pi, on which the exponent is real.
@@ -46,7 +46,7 @@ def _invert(transform, y, alpha, c):
     low, high = arb(0), arb.pi()
     while not 150 < (loss := top - radius_and_exponent(end := (low + high) / 2)[1]) < 300:
         low, high = (end, high) if loss < 200 else (low, end)
-    return integrate(integrand, arb(0), end) / arb.pi()
+    return integrate(integrand, arb(0), end, tolerance) / arb.pi()
 
 
 def density_by_integral(y, alpha, c):
@@ -70,3 +70,10 @@ def outer_tail(y, mu, phi, p):
     alpha, c, tilt = _parameters(mu, phi, p)
     value = _invert(lambda s: 1 / (s - tilt), y, alpha, c) * (c * tilt**alpha - tilt * y).exp()
     return -value if y > mu else value
+
+
+def outer_excess(y, mu, phi, p):
+    """The integral of that tail from y outwards, whose transform has the pole twice."""
+    alpha, c, tilt = _parameters(mu, phi, p)
+    value = _invert(lambda s: 1 / (s - tilt) ** 2, y, alpha, c, tolerance=1e-36)
+    return value * (c * tilt**alpha - tilt * y).exp()

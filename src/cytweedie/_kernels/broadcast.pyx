@@ -47,6 +47,19 @@ cdef cnp.ndarray real_array(value, str name):
     raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
 
 
+cdef inline bint takes_probability(Operation operation) noexcept nogil:
+    return operation in (PPF, ISF, TAIL_MEAN)
+
+
+cdef str argument_name(Operation operation, int operand):
+    """As the public function spells it."""
+    if operand == Y and takes_probability(operation):
+        return "q"
+    if operand == Y and operation in (LIMITED_MEAN, STOP_LOSS):
+        return "limit" if operation == LIMITED_MEAN else "retention"
+    return NAMES[operand]
+
+
 cdef inline double row_cost(Operation operation, Method method, bint same_p) noexcept:
     """Roughly, in nanoseconds; it only sizes tasks."""
     if operation == DEVIANCE:
@@ -56,7 +69,7 @@ cdef inline double row_cost(Operation operation, Method method, bint same_p) noe
     if is_recorded(operation):
         return 150
     if operation > SADDLEPOINT_ERROR:
-        return 2000 if operation in (PPF, ISF) else 400
+        return 2000 if takes_probability(operation) else 400
     if method == SERIES or not same_p:
         return 60
     return 15 if operation == LOG_DENSITY_DERIVATIVES else 5
@@ -74,7 +87,7 @@ cdef Fault find_fault(const Block* b, const double* row, bint is_sum) noexcept n
         return fault
     if b.operation == LOG_DENSITY_DERIVATIVES and row[P] <= 1:
         return BAD_P
-    if (b.operation == PPF or b.operation == ISF) and (row[Y] < 0 or row[Y] > 1):
+    if takes_probability(b.operation) and (row[Y] < 0 or row[Y] > 1):
         return BAD_Y
     if (b.operation == LOG_ROUNDED or is_recorded(b.operation)) and not 0 < row[EXTRA] < INFINITY:
         return BAD_EXTRA
@@ -135,7 +148,7 @@ cdef class Call(Job):
             elif type(value) is int:
                 self.scalar[k] = value
             elif value is not None or k < EXTRA:
-                self.arrays[k] = array = real_array(value, NAMES[k])
+                self.arrays[k] = array = real_array(value, argument_name(operation, k))
                 self.broadcast_with(array)
         for k in range(self.ndim):
             n *= self.shape[k]
@@ -166,7 +179,10 @@ cdef class Call(Job):
             for k in range(ndim):
                 self.shape[k] = cnp.PyArray_DIM(array, k)
         elif ndim:
-            shapes = {NAMES[k]: a.shape for k, a in enumerate(self.arrays) if a is not None}
+            shapes = {
+                argument_name(self.block.operation, k): a.shape
+                for k, a in enumerate(self.arrays) if a is not None
+            }
             try:
                 shape = np.broadcast_shapes(*shapes.values())
             except ValueError:
@@ -287,6 +303,7 @@ cdef class Call(Job):
         b.n = n
         b.y, b.mu, b.p = worker.operand[Y], worker.operand[MU], worker.operand[P]
         b.phi, b.extra = worker.operand[PHI], worker.operand[EXTRA]
+        b.same_y = self.slot[Y] < 0
         b.same_p = self.slot[P] < 0 or is_constant(n, b.p)
         b.same_phi = self.slot[PHI] < 0 and self.slot[WEIGHT] < 0
         if b.same_p and self.slot[P] >= 0:  # p may change with the next block
@@ -347,7 +364,8 @@ cdef class Call(Job):
         row, fault, p = min(self.faults)
         values = self.arrays[fault - 1]
         values = np.asarray(self.scalar[fault - 1]) if values is None else values
-        raise refusal(self.block.operation, fault - 1, values, self.shape_tuple(), row, p)
+        name = argument_name(self.block.operation, fault - 1)
+        raise refusal(self.block.operation, name, values, self.shape_tuple(), row, p)
 
     cdef cnp.ndarray allocate(self, int index, int extra_axes):
         cdef cnp.npy_intp[66] shape

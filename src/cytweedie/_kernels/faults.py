@@ -38,12 +38,9 @@ def _rule(name: str, operation: int, value: float, p: float) -> str:
 
 
 def refusal(
-    operation: int, operand: int, values: NDArray[Any], shape: tuple[int, ...], row: int, p: float
+    operation: int, name: str, values: NDArray[Any], shape: tuple[int, ...], row: int, p: float
 ) -> ValueError:
     """`row` is a flat index into `shape`, to which `values` were broadcast."""
-    is_quantile = operation in (Operation.PPF, Operation.ISF)
-    names = ("q" if is_quantile else "y", "mu", "phi", "p", "resolution", "weights", "frequencies")
-    name = names[operand]
     position = np.unravel_index(row, shape)[len(shape) - values.ndim :]
     index = tuple(int(i) if size > 1 else 0 for i, size in zip(position, values.shape, strict=True))
     value = float(values[index])

@@ -28,6 +28,10 @@ cpdef enum Operation:
     LOG_RECORDED
     LATENT_MEAN
     RECORDED_VARIANCE
+    LIMITED_MEAN
+    STOP_LOSS
+    TAIL_MEAN
+    CRPS
 
 
 cpdef enum Method:
@@ -41,6 +45,7 @@ cdef struct Block:
     Method method
     int n
     Py_ssize_t total_rows  # of the whole call, which decides whether a table pays
+    bint same_y  # throughout the call
     bint same_p
     bint same_phi
     const double* y  # or a probability for quantiles, or a seed for draws

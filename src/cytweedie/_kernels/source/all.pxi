@@ -2,8 +2,8 @@
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport (
-    INFINITY, NAN, copysign, cos, erfc, exp, expm1, fabs, floor, isnan, log, log1p, rint, sin,
-    sqrt,
+    INFINITY, NAN, asinh, copysign, cos, erfc, exp, expm1, fabs, floor, isnan, log, log1p, rint,
+    sin, sinh, sqrt,
 )
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
@@ -36,6 +36,9 @@ include "intervals.pxi"
 include "recorded.pxi"
 include "quantiles.pxi"
 include "sampling.pxi"
+include "curves.pxi"
+include "gini.pxi"
+include "risk.pxi"
 include "evaluate.pxi"
 include "design.pxi"
 include "sums.pxi"

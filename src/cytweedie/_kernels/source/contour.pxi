@@ -1,4 +1,5 @@
 # The inverse Laplace transform along its path of steepest descent, which is smooth through p = 2.
+# Above p = 2 it is the path of Zolotarev (1986, One-dimensional Stable Distributions).
 #
 # With y = mu = 1, nu = 1 / (x q) and zeta = r exp(i u), the exponent is -nu W, where
 # W = 1 - zeta - (zeta^-a - 1) / a is real on the path r = (sin(a u) / (a sin u))^q. Let E be the
@@ -6,23 +7,30 @@
 #
 #     y f(y) = nu E[Im zeta] / pi                        (above p = 2, Zolotarev's integral)
 #     tail   = exp(-d / (2 phi)) E[angle] / pi
+#     excess = y exp(-d / (2 phi)) E[K] / (pi nu),       K = Im zeta / |zeta - pole|^2
 #
-# where the angle is that of zeta seen from the pole at (y / mu)^q. Both integrands are positive.
+# where the angle is that of zeta seen from the pole at (y / mu)^q, and the excess is the mean
+# distance of Y beyond y, on the side away from mu. All three integrands are positive.
 # The path is the whole contour from p = 1.5 up. Below, it leaves out other saddle points.
 #
 # The trapezoid rule runs over s, where u(s) makes log W about 2 s on the left and s on the right.
-# The integrand is then analytic within pi/4 of the axis, and a step h errs by exp(-pi^2 / (2 h)).
+# The integrand is then analytic within pi/4 of the axis, and a step h errs by exp(-pi^2 / (2 h))
+# (Trefethen and Weideman, 2014, The exponentially convergent trapezoidal rule).
 
 cdef const double CONTOUR_STEP = 0.125
 cdef const double CONTOUR_NEGLIGIBLE = 35.0
 # Factors beyond exp(+-FAR) are carried as logarithms.
 cdef const double FAR = 130.0
+# At smaller t, either y = mu and the normal limit is exact, or the deviance swamps any mean.
+cdef const double LEAST_T = -200.0
 
 
 cdef enum Integrand:
     HEIGHT
     LEFT_ANGLE
     RIGHT_ANGLE
+    EXCESS
+    LIMITED
 
 
 cdef struct Angle:
@@ -122,9 +130,15 @@ cdef inline void make_node(
     cdef Dual level = times(affine(0.5 * u, part_angle, 0), times(half_sinc, half_sinc))
     level = minus(level, dual(part.sinc_excess, sinc.first, sinc.second))
     level = minus(level, affine(whole.cot_excess, sinc, 0))
-    level = plus(level, times(
-        times(by_q, log_r), compose(relative_exp(tilt.value, 1, vexpm1(tilt.value)), tilt)
-    ))
+    cdef bint near_poisson = q.value < 0.125
+    cdef double rise = vexpm1(-log_r.value if near_poisson else tilt.value)
+    level = plus(level, times(times(by_q, log_r), compose(relative_exp(tilt.value, 1, rise), tilt)))
+    # That sum loses a factor 1 / q. Near p = 1, where no derivatives are asked for, regroup it.
+    cdef double regrouped = part.versine / a.value + (
+        part.sinc * (whole.versine + rise / (1 - q.value))
+        + (part.sinc_excess - whole.sinc_excess) / a.value
+    ) / whole.sinc
+    level.value = regrouped if near_poisson else level.value
     cdef Dual log_level = minus(minus(logarithm(level), tilt), log_q)
     cdef Dual log_height = affine(1, minus(log_r, log_q), vlog(u * whole.sinc))
     # dW/du = Im zeta (1 + (d log r / du)^2) / q.
@@ -179,8 +193,47 @@ cdef struct Quadrature:
     int64_t last
 
 
+cdef inline double pole_nearness(double distance, double versine) noexcept nogil:
+    """(The larger of |zeta| and the pole, over |zeta - pole|)^2, at the log of their ratio."""
+    cdef double gap = vexpm1(-fabs(distance))
+    return 1 / (gap * gap + 2 * (1 + gap) * versine)
+
+
+cdef void limited_terms(
+    const Panel* panel, double q, double t, double log_pole, Output exponent, Output factor
+) noexcept nogil:
+    """For the integral of (1 - exp(-nu W)) K dW, which from p = 1.5 up gives the limited mean.
+
+    That of K dW alone is pi min(y, mu) / y. Above p = 2 the integrand falls slowly on the right,
+    so its limit for a pole at zero is taken out. By parts, that limit gives the mean E of
+    pi - u + q r^(-1/q) sin(u / q).
+    """
+    cdef double[PANEL] level, held
+    cdef double distance, supplement, angle, near, taken_out = q > 1
+    cdef const double* excess = panel.log_sine_excess
+    cdef int k
+    for k in range(PANEL):
+        level[k] = vexp(larger(panel.log_level[k] - t, -FAR))
+        held[k] = smaller(panel.log_level[k] - t, 0)
+        distance = log_pole - panel.log_radius[k]
+        near = relative_to_top(-2 * larger(distance, 0)) * pole_nearness(distance, panel.versine[k])
+        exponent[k] = panel.log_slope[k] - panel.log_radius[k] - excess[k] + held[k]
+        factor[k] = (
+            q * panel.sine[k] * (near - taken_out) * -vexpm1(-level[k]) / smaller(level[k], 1)
+        )
+    if not taken_out:
+        return
+    for k in range(PANEL):
+        supplement = vangle(panel.sine[k], panel.versine[k] - 1)
+        angle = smaller(PI - supplement, PI * (q - 1) + supplement) / q  # or its supplement
+        factor[k] += relative_to_top(panel.log_radius[k] - t - held[k] - level[k]) * (
+            supplement + q * vexp(excess[k] - panel.log_radius[k] / q)
+            * angle * (1 + cosine_series(angle * angle, 2))
+        )
+
+
 cdef inline double add_panel(
-    Quadrature* result, const Panel* panel, Integrand integrand, double t, double log_pole
+    Quadrature* result, const Panel* panel, Integrand integrand, double q, double t, double log_pole
 ) noexcept nogil:
     """Returns the panel's own share of result.total."""
     cdef double[PANEL] exponent, factor
@@ -192,6 +245,13 @@ cdef inline double add_panel(
         for k in range(PANEL):
             exponent[k] += panel.log_height[k]
             factor[k] = 1
+    elif integrand == EXCESS:
+        for k in range(PANEL):
+            distance = log_pole - panel.log_radius[k]
+            factor[k] = panel.sine[k] * pole_nearness(distance, panel.versine[k])
+            exponent[k] -= panel.log_radius[k] + panel.log_sine_excess[k] + 2 * larger(distance, 0)
+    elif integrand == LIMITED:
+        limited_terms(panel, q, t, log_pole, exponent, factor)
     else:
         for k in range(PANEL):
             distance = log_pole - panel.log_radius[k]
@@ -230,16 +290,17 @@ cdef Quadrature integrate(
     cdef const Panel* panel
     while True:
         panel = fetch_panel(w.contour, p, result.last, False)
-        add_panel(&result, panel, integrand, t, log_pole)
-        # Beyond nu W = 50 nothing is left. At p = 1.5 and below W may level off instead.
+        share = fabs(add_panel(&result, panel, integrand, q, t, log_pole))
+        # Beyond nu W = 50 nothing is left of a mean. At p = 1.5 and below W may level off instead.
         if not (panel.log_level[PANEL - 1] - t < 3.9 and (p > 1.6 or result.last < 20)):
-            break
+            if not (integrand == LIMITED and share > 8 * cut * fabs(result.total)):
+                break
         result.last += 1
     while True:
         result.first -= 1
         panel = fetch_panel(w.contour, p, result.first, False)
-        share = add_panel(&result, panel, integrand, t, log_pole)
-        if not (share > 8 * cut * result.total or panel.log_level[0] > t):
+        share = fabs(add_panel(&result, panel, integrand, q, t, log_pole))
+        if not (share > 8 * cut * fabs(result.total) or panel.log_level[0] > t):
             break
     result.total *= CONTOUR_STEP
     return result
@@ -301,10 +362,9 @@ cdef Jet contour_jet(Workspace* w, double t) noexcept nogil:
     return result
 
 
-cdef double log_mean_angle(
-    Workspace* w, double p, Integrand side, double t, double log_pole
+cdef double log_mean(
+    Workspace* w, double p, Integrand integrand, double t, double log_pole
 ) noexcept nogil:
-    """log(E[angle] / pi)."""
-    # At smaller x, either y = mu and this is log(1/2), or the deviance swamps it to rounding.
-    cdef Quadrature mean = integrate(w, p, side, larger(t, -200), log_pole)
+    """log(E[integrand] / pi)."""
+    cdef Quadrature mean = integrate(w, p, integrand, larger(t, LEAST_T), log_pole)
     return mean.top + log(mean.total * (1 / PI))

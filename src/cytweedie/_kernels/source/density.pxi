@@ -1,4 +1,6 @@
 # log f = -d / (2 phi) + N. The normaliser N = C - t / 2 - log y - log(2 pi) / 2 is free of mu.
+# Without C this is the saddlepoint approximation (Daniels, 1954; for these models, Jorgensen, 1997,
+# The Theory of Dispersion Models).
 
 # Below this power C is steep in t, so t is formed without the rounding error of log y.
 cdef const double STEEP_POWER = 1.125

@@ -8,7 +8,9 @@ cdef inline double evaluate_row(Workspace* w, const Block* b, Py_ssize_t i) noex
     if b.operation == QUANTILE_RESIDUAL:
         return quantile_residual(w, y, mu, phi, p, b.extra[i])
     if b.operation == PPF or b.operation == ISF:
-        return quantile(w, y, mu, phi, p, b.operation == ISF)
+        return quantile(w, y, mu, phi, p, b.operation == ISF, False)
+    if b.operation in (LIMITED_MEAN, STOP_LOSS, TAIL_MEAN, CRPS):
+        return risk_measure(w, b, i)
     cdef Tails at = tails(w, y, mu, phi, p)
     if b.operation == LOG_CDF or b.operation == LOG_SF:
         return at.log_cdf if b.operation == LOG_CDF else at.log_sf

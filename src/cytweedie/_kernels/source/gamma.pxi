@@ -1,5 +1,6 @@
 # The incomplete gamma function at one z and many shapes, for shapes from 1/3 up.
 # Each result is the tail on the far side of z from the mean, over z^shape exp(-z) / shape!.
+# Below the mean it is a series (DLMF 8.7.1), and above it Legendre's continued fraction.
 
 cdef enum:
     STEPS = 8  # of a recurrence between divisions
@@ -75,16 +76,19 @@ cdef void upper_ratios(int n, const double* shape, double z, Output ratio) noexc
         ratio[i] *= (shape[i] * scale) * (1. if change[i] == 0 else NAN)
 
 
-cdef double contour_ratio(Workspace* w, double shape, double z) noexcept nogil:
+cdef double contour_ratio(Workspace* w, double shape, double z, double gap) noexcept nogil:
+    """For z near the shape, given gap = z - shape."""
     cdef double log_shape = log(shape)
     cdef Integrand side = LEFT_ANGLE if uses_lower(shape, z) else RIGHT_ANGLE
     return exp(
-        log_mean_angle(w, 2, side, -log_shape, log_ratio(z, shape))
+        log_mean(w, 2, side, -log_shape, vlog1p(gap / shape))
         + stirling_error(shape, log_shape) + 0.5 * log_shape + LOG_SQRT_2PI
     )
 
 
-cdef void gamma_ratios(int n, const double* shape, double z, Output ratio) noexcept nogil:
+cdef void gamma_ratios(
+    Workspace* w, int n, const double* shape, double z, Output ratio
+) noexcept nogil:
     """For ascending shapes, a multiple of WIDEST in number."""
     cdef double[MAX_TERMS] lower
     cdef int i, split = 0
@@ -97,6 +101,10 @@ cdef void gamma_ratios(int n, const double* shape, double z, Output ratio) noexc
         lower_ratios(n - start, shape + start, z, lower)
         for i in range(split, n):
             ratio[i] = lower[i - start]
+    if may_hold_nan(n, ratio):
+        for i in range(n):
+            if ratio[i] != ratio[i]:
+                ratio[i] = contour_ratio(w, shape[i], z, z - shape[i])
 
 
 cdef struct Tails:
@@ -120,7 +128,7 @@ cdef Tails gamma_tails(Workspace* w, double shape, double z, double log_z) noexc
     else:
         upper_ratios(1, &shape, z, &ratio)
     if ratio != ratio:
-        ratio = contour_ratio(w, shape, z)
+        ratio = contour_ratio(w, shape, z, z - shape)
     return tails_from(
         log_poisson(shape, log_shape, stirling_error(shape, log_shape), z, log_z) + log(ratio),
         uses_lower(shape, z),

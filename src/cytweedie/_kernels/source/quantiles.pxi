@@ -34,7 +34,7 @@ cdef double count_quantile(
 
 
 cdef double solve_tail(
-    Workspace* w, double target, bint upper, double y, double mu, double phi, double p
+    Workspace* w, double target, bint upper, double y, double mu, double phi, double p, bint rough
 ) noexcept nogil:
     """Newton's method for log(-log tail) against log y, which is near linear in both tails.
 
@@ -44,7 +44,8 @@ cdef double solve_tail(
     cdef double log_tail, miss, newton, trial
     # A last step must be short beside the distribution's width, or a spike's.
     cdef double spread = vexp(0.5 * smaller(log_dispersion_at(mu, phi, p), 0))
-    cdef double last_step = 1e-5 * spread * sqrt(smaller(p - 1, 1))
+    cdef double last_step = (1e-3 if rough else 1e-5) * spread * sqrt(smaller(p - 1, 1))
+    cdef double last_miss = 1e-3 if rough else 1e-7  # that step squares it
     cdef Tails at
     while True:
         at = tails(w, y, mu, phi, p)
@@ -61,7 +62,7 @@ cdef double solve_tail(
         newton = miss * log_tail * exp(log_tail - log_density(w, y, mu, phi, p, EXACT) - log(y))
         newton = newton if upper else -newton
         trial = y + y * expm1(newton) if fabs(newton) < 0.5 else y * exp(newton)
-        if fabs(miss) < 1e-7 and fabs(newton) < last_step and low <= trial <= high:
+        if fabs(miss) < last_miss and fabs(newton) < last_step and low <= trial <= high:
             return trial
         if not (low < trial < high and fabs(newton) < 0.5 * older):
             if low == 0 or high == INFINITY:
@@ -76,8 +77,9 @@ cdef double solve_tail(
 
 
 cdef double quantile(
-    Workspace* w, double probability, double mu, double phi, double p, bint upper
+    Workspace* w, double probability, double mu, double phi, double p, bint upper, bint rough
 ) noexcept nogil:
+    """A `rough` quantile has about six digits, for a caller that squares its error."""
     if is_undefined(probability, mu, phi, p) or not 0 <= probability <= 1:
         return NAN
     # Solve in the smaller tail.
@@ -91,9 +93,12 @@ cdef double quantile(
         return INFINITY if in_upper and mu > 0 else 0.
     if p < 2 and is_reached(tails(w, 0, mu, phi, p), probability, upper):
         return 0
-    cdef double guess = first_guess(sign * rough_normal_quantile(target), mu, phi, p)
+    # Below x = 0.01 the guess is good enough for the rough score's error to show.
+    cdef bint narrow = log_dispersion_at(mu, phi, p) < -4.6
+    cdef double score = normal_quantile(target) if narrow else rough_normal_quantile(target)
+    cdef double guess = first_guess(sign * score, mu, phi, p)
     if p > 1:
-        return solve_tail(w, target, in_upper, guess, mu, phi, p)
+        return solve_tail(w, target, in_upper, guess, mu, phi, p, rough)
     if mu / phi < 1e15:
         return count_quantile(w, probability, upper, guess / phi, mu, phi)
-    return first_guess(sign * normal_quantile(target), mu, phi, p)  # exact to rounding by now
+    return guess  # exact to rounding by now

@@ -1,6 +1,7 @@
 # Each row comes with one number from the caller's generator, which seeds a SplitMix64 sequence of
-# its own. So no row depends on another, or on threads. The seed itself is never used as a draw:
-# a caller who made covariates or responses from the same seed would get correlated results.
+# its own (Steele, Lea and Flood, 2014). So no row depends on another, or on threads. The seed
+# itself is never used as a draw: a caller who made covariates or responses from the same seed
+# would get correlated results.
 
 # Where each use starts in the sequence.
 cdef const uint64_t GAMMA_STREAM = 0

@@ -102,4 +102,6 @@ cdef void draw_block(Workspace* w, const Block* b, Output out) noexcept nogil:
         if p[i] == 0 and not is_undefined(0, mu[i], phi[i], 0):
             out[i] = mu[i] + sqrt(phi[i]) * normal_draw(seed[i], 0)
         elif out[i] != out[i]:
-            out[i] = quantile(w, uniform_draw(seed[i], QUANTILE_STREAM), mu[i], phi[i], p[i], False)
+            out[i] = quantile(
+                w, uniform_draw(seed[i], QUANTILE_STREAM), mu[i], phi[i], p[i], False, False
+            )

@@ -3,6 +3,9 @@
 #     exp C = sqrt(1 / (2 pi m q)) sum exp(-s(j) - s(j a) - poisson_divergence(j, m) / q),
 #
 # where s is Stirling's error. No exponent that matters is large, so nothing cancels.
+#
+# The series, and summing it around its peak, are from Dunn and Smyth (2005, Series evaluation of
+# Tweedie exponential dispersion model densities). Its terms are in the form of stirling.pxi.
 
 # Terms are dropped once they are proven to be below exp(-NEGLIGIBLE) of the largest.
 cdef const double NEGLIGIBLE = 39.0

@@ -1,5 +1,6 @@
 # The two pieces of a Poisson probability that do not cancel:
 # x log(m) - m - lgamma(x + 1) = -poisson_divergence(x, m) - stirling_error(x) - log(2 pi x) / 2.
+# The split is Loader's (2000, Fast and accurate computation of binomial probabilities).
 
 cdef enum:
     STIRLING_SHIFT = 8  # from here on, eight terms of Stirling's series reach 1e-16

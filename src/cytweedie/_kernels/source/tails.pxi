@@ -18,10 +18,28 @@ cdef inline double log_jump_rate(double mu, double phi, double p) noexcept nogil
     return -log_dispersion_at(mu, phi, p) - vlog(2 - p)
 
 
-cdef double mixture_tail(
-    Workspace* w, double t, double r, double log_rate, bint lower
+cdef inline bint gamma_serves(double y, double mu, double phi) noexcept nogil:
+    """At p = 2, whether the incomplete gamma function's recurrences are quick."""
+    return 1e-2 < phi < 1 / SMALLEST_SHAPE and is_ordinary(y / mu)
+
+
+cdef struct Mixture:
+    # The numbers of jumps that matter on one side of y: `count` of them, from `first`.
+    double first
+    int count
+    bint saturates  # whether those beyond, towards that side, put nearly all their mass there
+    double rate
+    double z  # y over the jumps' scale
+    double log_z
+    double[MAX_TERMS] shape
+    double[MAX_TERMS] log_count  # the Poisson probability
+    double[MAX_TERMS] log_gamma  # z^shape exp(-z) / shape!
+
+
+cdef void open_mixture(
+    Workspace* w, Mixture* mix, double t, double r, double log_rate, bint lower
 ) noexcept nogil:
-    """The log of one tail, at r = log(y / mu)."""
+    """At r = log(y / mu)."""
     cdef Window window
     window.log_m = -t - w.log_c
     window.m = vexp(window.log_m)
@@ -47,38 +65,48 @@ cdef double mixture_tail(
     span(&window, below, above)
     fetch_terms(w, &window, False)
 
-    cdef double[MAX_TERMS] shape, ratio, log_count, log_gamma, exponent
     cdef const double* log_j = &w.terms.log_j[window.start]
     cdef const double* count_error = &w.terms.count_error[window.start]
     cdef const double* shape_error = &w.terms.shape_error[window.start]
-    cdef double j, side = lower, a = w.a, log_a = w.log_c - w.log_q
-    cdef int k, count = window.count // WIDEST * WIDEST
-    for k in range(count):
+    cdef double j, a = w.a, log_a = w.log_c - w.log_q
+    cdef int k
+    for k in range(window.count // WIDEST * WIDEST):
         j = window.first + k
-        shape[k] = j * a
-        log_count[k] = log_poisson(j, log_j[k], count_error[k], rate, log_rate)
-        log_gamma[k] = log_poisson(shape[k], log_j[k] + log_a, shape_error[k], z, log_z)
-        exponent[k] = log_count[k] + (log_gamma[k] if lower_share(shape[k], z) == side else 0.)
-    gamma_ratios(count, shape, z, ratio)
-    if may_hold_nan(count, ratio):
-        for k in range(count):
-            if ratio[k] != ratio[k]:
-                ratio[k] = contour_ratio(w, shape[k], z)
+        mix.shape[k] = j * a
+        mix.log_count[k] = log_poisson(j, log_j[k], count_error[k], rate, log_rate)
+        mix.log_gamma[k] = log_poisson(j * a, log_j[k] + log_a, shape_error[k], z, log_z)
+    mix.first, mix.count, mix.saturates = window.first, window.count, saturates
+    mix.rate, mix.z, mix.log_z = rate, z, log_z
+
+
+cdef double mixture_tail(
+    Workspace* w, double t, double r, double log_rate, bint lower
+) noexcept nogil:
+    """The log of one tail, at r = log(y / mu)."""
+    cdef Mixture mix
+    open_mixture(w, &mix, t, r, log_rate, lower)
+    cdef double[MAX_TERMS] ratio, exponent
+    cdef double z = mix.z, side = lower
+    cdef int k, count = mix.count // WIDEST * WIDEST
+    for k in range(count):
+        exponent[k] = mix.log_count[k] + (
+            mix.log_gamma[k] if lower_share(mix.shape[k], z) == side else 0.
+        )
+    gamma_ratios(w, count, mix.shape, z, ratio)
     cdef double top = largest(count, exponent), complement
     for k in range(count):
-        complement = 1 - relative_to_top(log_gamma[k]) * ratio[k]
-        ratio[k] = ratio[k] if lower_share(shape[k], z) == side else complement
+        complement = 1 - relative_to_top(mix.log_gamma[k]) * ratio[k]
+        ratio[k] = ratio[k] if lower_share(mix.shape[k], z) == side else complement
         exponent[k] = relative_to_top(exponent[k] - top)
     cdef double result = top + log(weighted_sum(count, exponent, ratio))
 
     # The counts outside the window on the saturated side are a Poisson tail.
     if lower:
-        if saturates and window.first > 1:
-            return log_add(result, gamma_tails(w, window.first, rate, log_rate).log_sf)
-        return log_add(result, -rate)
-    j = window.first + count
-    if saturates and log_count[count - 1] > result - NEGLIGIBLE:
-        return log_add(result, gamma_tails(w, j, rate, log_rate).log_cdf)
+        if mix.saturates and mix.first > 1:
+            return log_add(result, gamma_tails(w, mix.first, mix.rate, log_rate).log_sf)
+        return log_add(result, -mix.rate)
+    if mix.saturates and mix.log_count[count - 1] > result - NEGLIGIBLE:
+        return log_add(result, gamma_tails(w, mix.first + count, mix.rate, log_rate).log_cdf)
     return result
 
 
@@ -128,14 +156,14 @@ cdef Tails tails(Workspace* w, double y, double mu, double phi, double p) noexce
     cdef double t = log_dispersion_at(y, phi, p), r = log_ratio(y, mu)
     if p == 1:  # counts this large are normal to rounding
         return tails_from(normal_log_cdf(-sqrt(2 * deviance)), y < mu)
-    if p == 2 and 1e-2 < phi < 1 / SMALLEST_SHAPE and is_ordinary(y / mu):
+    if p == 2 and gamma_serves(y, mu, phi):
         return gamma_tails(w, 1 / phi, y / mu / phi, r - t)
     cdef bint by_contour = contour_serves(p, t)
     cdef double log_tail
     set_power(w, p)
     if r < 0:
         if by_contour:
-            log_tail = log_mean_angle(w, p, LEFT_ANGLE, t, w.q * r) - deviance
+            log_tail = log_mean(w, p, LEFT_ANGLE, t, w.q * r) - deviance
         else:
             log_tail = mixture_tail(w, t, r, log_jump_rate(mu, phi, p), True)
         # Otherwise the distribution is so skewed that the upper tail is the small one here too.
@@ -143,7 +171,7 @@ cdef Tails tails(Workspace* w, double y, double mu, double phi, double p) noexce
             return tails_from(log_tail, True)
     if not by_contour:
         return tails_from(mixture_tail(w, t, r, log_jump_rate(mu, phi, p), False), False)
-    log_tail = log_mean_angle(w, p, RIGHT_ANGLE, t, w.q * r) - deviance
+    log_tail = log_mean(w, p, RIGHT_ANGLE, t, w.q * r) - deviance
     if r < 0:  # the two angles add up to pi
         log_tail = log_add(log_tail, log_shortfall(y, mu, phi, p))
     return tails_from(log_tail, False)

@@ -72,6 +72,7 @@ cdef struct Workspace:
     Terms terms
     Contour* contour
     Table table
+    void* curve  # the cells of curves.pxi
     void* cells  # those of recorded.pxi
 
 
@@ -79,6 +80,7 @@ cdef inline void open_workspace(Workspace* w) noexcept nogil:
     w.p = w.table.p = NAN
     w.terms_to_keep = FEW_TERMS
     w.contour = NULL
+    w.curve = NULL
     w.cells = NULL
     w.table.starts = NULL
     w.table.pool = NULL
@@ -86,6 +88,7 @@ cdef inline void open_workspace(Workspace* w) noexcept nogil:
 
 cdef inline void close_workspace(Workspace* w) noexcept nogil:
     free(w.contour)
+    free(w.curve)
     free(w.cells)
     free(w.table.starts)
     free(w.table.pool)
