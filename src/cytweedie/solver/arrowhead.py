@@ -39,6 +39,8 @@ class ArrowheadMatrix:
         )
 
     def times(self, right: Floats) -> Floats:
+        if not len(self.tail):
+            return self.corner @ right
         top, bottom = right[: len(self.corner)], right[len(self.corner) :]
         return np.concatenate(
             [

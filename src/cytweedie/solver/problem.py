@@ -232,7 +232,7 @@ class Problem:
         design, active, sums = self.coefficients.design, self.active, self.summary.every_row
         if len(self.coefficients.constant) or not design.n_dense:
             return self
-        gram, totals = active.matrix(sums), self.linear.layout.totals(sums)[active.raw]
+        gram, totals = self._gram, self.linear.layout.totals(sums)[active.raw]
         if gram.is_regular():
             return self
         r = len(gram.corner)
@@ -273,7 +273,7 @@ class Problem:
     def _of_full_rank(self, squares: Floats | None = None) -> tuple[Problem, NullProbe | None]:
         """With a probe for what was given up. `squares` is as in `identify.null_vectors`."""
         layout, sums, active = self.linear.layout, self.summary.every_row, self.active
-        gram = active.matrix(sums)
+        gram = self._gram
         if gram.is_regular() or not (basis := identify.null_vectors(gram, squares)).shape[1]:
             return self, None
         probe = identify.make_probe(basis, active, self.rows, self.linear, self.summary.stored)
@@ -293,8 +293,7 @@ class Problem:
         if not isinstance(rows, RemainingRows):
             rows = RemainingRows(rows, rows, rows.in_memory)
         rows = rows.map(identify.without_separated, self.linear, directions.sum(axis=1))
-        squares = self.active.matrix(self.summary.every_row).diagonal()
-        reduced, probe = self.with_rows(rows)._of_full_rank(squares)
+        reduced, probe = self.with_rows(rows)._of_full_rank(self._gram.diagonal())
         if probe is None:  # the direction was rounding error: the other rows determine it
             return self
 
@@ -328,8 +327,24 @@ class Problem:
         directions = identify.cell_directions(cells, layout, coded, constant)
         if directions is not None:
             return directions
-        basis = identify.null_vectors(gram, active.matrix(summary.every_row).diagonal())
+        basis = identify.null_vectors(gram, self._gram.diagonal())
         return identify.search_directions(self.rows, self.linear, active, basis)
+
+    def is_small(self, step: Floats, tolerance: float) -> bool:
+        """Whether a step's mean square change in log mu, with every row alike, is within this.
+
+        The likelihood cannot tell: beside rows of far larger weight or mean, it hardly notices the
+        others, whose means can still be far from their estimates when it has stopped rising.
+        """
+        summary, link = self.summary, self.linear.link
+        if link:  # eta = mu^k, at the mean response
+            typical = max(summary.y.total / summary.total_weight, -summary.y.low)
+            step = step / (link * typical**link)
+        return bool(step @ self._gram.times(step[:, None])[:, 0] <= tolerance * summary.stored)
+
+    @cached_property
+    def _gram(self) -> ArrowheadMatrix:
+        return self.active.matrix(self.summary.every_row)
 
     def cold_starts(self) -> Iterator[Floats]:
         """Coefficients that give a constant mean, then ever larger ones in case it is invalid."""
@@ -339,9 +354,8 @@ class Problem:
             one[self.coefficients.constant] = 1
             one = one[raw]
         else:
-            gram = self.active.matrix(summary.every_row)
             # Least squares for the constant. The ridge only lets a penalised, singular design pass.
-            gram = gram.plus_diagonal(1e-10 * gram.diagonal() + 1e-300)
+            gram = self._gram.plus_diagonal(1e-10 * self._gram.diagonal() + 1e-300)
             fitted = gram.solve(self.active.scores(summary.every_row))
             one = np.zeros(len(raw)) if fitted is None else fitted[:, 0]
         mean, offset = (
