@@ -338,3 +338,15 @@ def test_groups_stay_in_one_fold(library, folds):
     apart = library.adapter.profile_power(*arguments, folds=folds, groups=groups, **options)
     assert abs(shared.phi - 1) < 0.1
     assert apart.phi > 1.5
+
+
+@pytest.mark.parametrize("step", [1, 0.1])
+def test_the_metric_recognises_rounded_labels_in_single_precision(library, step):
+    _, y, _, mu = simulate(1.5, 300)
+    y = (y / step).round() * step
+
+    def value(labels, **options):
+        return library.adapter.metric(1.5, 2, **options).value(labels, mu, None)
+
+    assert_close(value(y.astype(np.float32)), value(y, resolution=step), 1e-6)
+    assert_close(value(y, resolution=0), -peer.logpdf(y, 1.5, mu, 2).mean(), 1e-10)
