@@ -123,6 +123,15 @@ def test_the_interval_of_a_zero_mean_ends_at_the_likelihoods_limit(terms, cell):
     )
 
 
+def test_many_all_zero_dummies_in_a_sparse_matrix():
+    codes = np.arange(2000) % 125
+    X = sparse.csr_array((np.ones(2000), codes, np.arange(2001)))[:, 1:]
+    y = DATA["y"] * (codes % 2)
+    fit = tw.GLM(X, y).fit(1.5)
+    assert_close(fit.predict(X), y.groupby(codes).transform("mean"), 1e-8)
+    assert not np.isfinite(fit.coef).any()  # the base level is all zero too
+
+
 def test_an_all_zero_base_level():
     gone = DATA["a"] == "a"
     fit, rest = fit_of("y ~ a + x", zero_where(gone)), fit_of("y ~ a + x", DATA[~gone])
@@ -228,6 +237,20 @@ def test_the_weights_of_new_rows(ask):
     assert_close(ask(named, DATA, weights=1), ask(unnamed, DATA, weights=np.ones(2000)), 1e-12)
     with pytest.raises(ValueError, match="weights=1"):
         ask(unnamed, DATA)
+    with pytest.raises(ValueError, match=r"no column 'w'.*weights=1"):
+        ask(named, DATA.drop(columns="w"))
+
+    idle = pd.DataFrame({"w": [0.0, 0.0], "y": [np.nan, np.inf], "x": [1, np.nan], "a": ["a", "z"]})
+    answer = ask(named, pd.concat([idle, DATA], ignore_index=True))
+    assert np.isnan(answer[:2]).all()
+    assert_close(answer[2:], expected, 1e-12)
+    assert np.isnan(ask(named, idle)).all()
+
+
+@pytest.mark.parametrize(("level", "weight"), [("a", 1e-11), ("b", 1e11), ("b", 1e13)])
+def test_weights_that_drown_the_base_level_are_refused(level, weight):
+    with pytest.raises(ValueError, match="lost in rounding"):
+        fit_of("y ~ a", weights=np.where(DATA["a"] == level, weight, 1))
 
 
 def test_counts_are_predicted_by_poissons_law():

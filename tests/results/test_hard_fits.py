@@ -73,8 +73,44 @@ def test_a_covariate_near_a_billion_in_an_interaction():
     seconds = 1e6 * DATA["x"]
     near, far = (model(DATA.assign(x=seconds + k), "y ~ x * zone").profile() for k in (0, 1e9))
     assert_same_profile(far, near, figures=())
-    with pytest.warns(tw.TweedieWarning, match=r"aliased.*x:zone\[T.b\]"):
-        model(DATA.assign(x=DATA["x"] + 1e9), "y ~ x * zone").fit(1.5)
+
+
+@pytest.mark.parametrize("cov", ["pearson", "robust"])
+@pytest.mark.parametrize("factor", ["zone", "C(code)"])
+def test_a_time_stamp_in_an_interaction_has_the_users_coefficients(factor, cov):
+    data = policies(2000).assign(code=np.arange(2000) % 55)
+    data["x"] = (1800 * data["x"]).round()
+    stamps, formula = data.assign(x=data["x"] + 1.7e9), f"y ~ x * {factor}"
+    near, far = (model(rows, formula).fit(1.5, cov=cov) for rows in (data, stamps))
+    assert_same_fit(far, near, figures=())
+    assert_close(far.predict_interval(stamps), near.predict_interval(data), 1e-7)
+    # A slope stays as it was, and takes 1.7e9 times itself from its own intercept.
+    change = np.eye(len(near.names))
+    for k, name in enumerate(near.names):
+        if name.startswith("x"):
+            change[near.names.index(name[2:] or "Intercept"), k] = -1.7e9
+    assert_close(far.coef, change @ near.coef, 1e-6, floor=0)
+    assert_close(far.coef_se, np.sqrt((change @ near.cov @ change.T).diagonal()), 1e-6, floor=0)
+    assert_close(np.exp(far.design(stamps) @ far.coef), near.predict(data), 1e-6)
+    assert_close(far.term_tests()["statistic"][2], near.term_tests()["statistic"][2], 1e-6)
+
+
+def test_a_ridge_penalises_the_users_coefficients_of_a_shifted_product():
+    data = DATA.assign(x=DATA["x"] + 2000)
+    fit = model(data, "y ~ x * zone").fit(1.5, ridge=0.01)
+    plain = tw.GLM(fit.design(data)[:, 1:], Y).fit(1.5, ridge=0.01)
+    assert_same_fit(fit, plain, 1e-6)
+
+
+def test_one_design_serves_another_response():
+    X = DATA[["x", "zone"]].assign(again=2 * DATA["x"])
+    first, second = (tw.GLM(X, y)._model for y in (Y, Y * (DATA["zone"] != "c")))
+    shared = first.whole.without_aliased().with_rows(second.rows).without_separated()
+    assert (shared.coefficients.aliased, shared.coefficients.separated) == (
+        ("again",),
+        ("zone[c]",),
+    )
+    assert shared.summary.count == (DATA["zone"] != "c").sum()
 
 
 def test_a_covariate_near_a_billion_alone():

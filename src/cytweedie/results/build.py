@@ -50,6 +50,7 @@ def build_fit(
     _require_variation(summary, deviance, p, 0 if penalty else len(point.beta))
     if factor is None:
         raise ConvergenceError(f"at p = {p!r} the information is singular to working precision")
+    problem.require_precision(factor.least_remainder(information), p)
     covariance = Covariance.inverse_of(factor)
     n_coef = float(len(point.beta))
     if penalty is not None:

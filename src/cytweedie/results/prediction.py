@@ -40,17 +40,20 @@ class Predictor:
     """
 
     def __init__(self, fit: Parameters, X: Any, offset: Any = None, weights: Any = None) -> None:
-        self.fit, self.X = fit, X
         self.design, self.linear = fit.coefficients.design, fit.coefficients.linear
+        self.fit, self.X = fit, self.design.materialise(X)
         self.mask: Mask | None = None
         self.weights = None if weights is None else self._read_weights(weights)
-        self._only: dict[str, Any] = {} if self.mask is None else {"mask": self.mask}
-        self.columns, offset = self.design.encode(X, offset, **self._only)
+        self.columns, offset = self.design.encode(self.X, offset, mask=self.mask)
         self.eta = self.linear.evaluate(self.columns, offset, fit.coefficients.to_raw(fit.beta))
         self.depth = self._check_determined()  # positive where the mean is 0
 
     def _read_weights(self, value: Any) -> Floats:
-        weights = self.design.vector(self.X, value, "weights")
+        try:
+            weights = self.design.vector(self.X, value, "weights")
+        except ValueError as error:
+            remedy = "give the new rows' weights, or weights=1 to describe rows of weight 1"
+            raise ValueError(f"{error}: {remedy}") from error
         if (weights < 0).any():
             raise ValueError(f"weights is negative at row {np.argmax(weights < 0)}")
         if weights.all():
@@ -153,7 +156,7 @@ class Predictor:
         return self.law().rvs(rng=rng)
 
     def residuals(self, y: Any, kind: str, rng: np.random.Generator) -> Floats:
-        y = self.design.vector(self.X, y, "y", **self._only)
+        y = self.design.vector(self.X, y, "y", mask=self.mask)
         if kind == "quantile":
             return self.law().quantile_residuals(y, rng)
         mu, p, weights = self.mean(), self.fit.p, 1.0 if self.weights is None else self.weights

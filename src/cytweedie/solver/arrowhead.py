@@ -125,6 +125,10 @@ class ArrowheadFactor:
         top = lapack.dpotrs(self.root, top)[0] if r else top
         return np.concatenate([top, right[r:] / self.tail[:, None] - self.multipliers @ top])
 
+    def least_remainder(self, matrix: ArrowheadMatrix) -> float:
+        """The least share of a column's sum of squares that the columns before it leave."""
+        return float((self.root.diagonal() ** 2 / matrix.corner.diagonal()).min(initial=1))
+
     def log_determinant(self) -> float:
         value = 2 * np.log(self.root.diagonal()).sum()
         return float(value + np.log(self.tail).sum() if len(self.tail) else value)

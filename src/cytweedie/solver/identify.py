@@ -26,7 +26,7 @@ from scipy import linalg, sparse
 
 from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.solver.arrowhead import ArrowheadMatrix
-from cytweedie.solver.sums import ActiveColumns, GramLayout, Indices, LinearPredictor
+from cytweedie.solver.sums import FEW_LEVELS, ActiveColumns, GramLayout, Indices, LinearPredictor
 
 Mask: TypeAlias = NDArray[np.bool_]
 
@@ -74,7 +74,8 @@ def depths(
     """How fast each row's predictor falls (0 for a finite mean), and the rows with no one limit.
 
     A row outside the span of the remaining rows has mean 0 if some direction lowers it and none
-    raises it. Otherwise equally good fits disagree about it, or send it to infinity.
+    raises it. Otherwise equally good fits disagree about it, or send it to infinity. All-zero cells
+    come first, so a row in one has mean 0 whatever the later rounds would say.
     """
     depth, undetermined = np.zeros(columns.n_rows), np.zeros(columns.n_rows, bool)
     for separation in separations:
@@ -230,16 +231,17 @@ def _distinct(moves: Any) -> Any:
 def _widest_directions(candidates: Any, moves: Any) -> sparse.csr_array | None:
     """The directions that lower as many of these rows as can be lowered while none is raised.
 
-    A column that is empty on positive responses and has one sign elsewhere, such as a dummy, is a
-    direction by itself. Failing that, a linear programme maximises the sum of the rows' falls,
-    each counted up to 1, which finds every separated row at once.
+    A linear programme maximises the sum of the rows' falls, each counted up to 1, which finds
+    every separated row at once. But the dummies of a large category would make that slow, so they
+    are first taken as its cells would be: each is a direction by itself, if it is empty on positive
+    responses and has one sign elsewhere.
     """
     if not moves.shape[0]:
         return None
     high, low = (end.toarray().ravel() for end in (moves.max(axis=0), moves.min(axis=0)))
     is_column = np.diff(candidates.tocsc().indptr) == 1
     alone = np.flatnonzero(is_column & ((high > 0) != (low < 0)))
-    if len(alone):
+    if len(alone) > FEW_LEVELS:
         own = moves[:, alone].tocsc()
         smallest = np.minimum.reduceat(np.abs(own.data), own.indptr[:-1])
         signs = np.where(high[alone] > 0, -1, 1)
@@ -247,8 +249,8 @@ def _widest_directions(candidates: Any, moves: Any) -> sparse.csr_array | None:
 
     from scipy import optimize
 
-    n, k = moves.shape
-    units = sparse.diags_array(1 / np.where(high > low, np.maximum(high, -low), np.abs(high) + 1))
+    (n, k), largest = moves.shape, np.maximum(high, -low)
+    units = sparse.diags_array(1 / np.where(largest > 0, largest, 1))
     candidates, moves = candidates @ units, moves @ units
     rays = sparse.diags_array(1 / abs(moves).sum(axis=1)) @ moves
     solution = optimize.linprog(
@@ -282,5 +284,6 @@ def _edges(rays: Floats, lowered: Mask, direction: Floats) -> Floats:
     points /= -(points @ direction)[:, None]
     corners = linalg.qr(points.T, mode="r", pivoting=True)[1][: len(direction)]
     edges = -np.linalg.pinv(points[corners])
+    # Together they then raise no training row by a tenth of what `depths` allows.
     valid = (points @ edges).max(axis=0) < ROUNDING / len(direction) / 10
     return free @ (edges if valid.all() else np.column_stack([edges[:, valid], direction]))

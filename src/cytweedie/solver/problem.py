@@ -31,6 +31,9 @@ from cytweedie.solver.sums import (
     summarise,
 )
 
+# Means err by about 3e-16 over a column's remainder, so at this one they keep six digits.
+DROWNED = 1e-9
+
 
 @dataclass(frozen=True)
 class CoefficientMap:
@@ -228,7 +231,11 @@ class Problem:
         return Problem(rows, summary, active, coefficients)
 
     def centred(self) -> Problem:
-        """Centre after all, if that is needed and the user's own columns stand for an intercept."""
+        """Centre after all, if that is needed and the user's own columns stand for an intercept.
+
+        A full set of dummies, or a column of ones, can absorb the centring as an intercept does.
+        Such a set is sought greedily, from each indicator in turn, among the later indicators.
+        """
         design, active, sums = self.coefficients.design, self.active, self.summary.every_row
         if len(self.coefficients.constant) or not design.n_dense:
             return self
@@ -341,6 +348,22 @@ class Problem:
             typical = max(summary.y.total / summary.total_weight, -summary.y.low)
             step = step / (link * typical**link)
         return bool(step @ self._gram.times(step[:, None])[:, 0] <= tolerance * summary.stored)
+
+    def require_precision(self, remainder: float, p: float) -> None:
+        """Refuse if weighting has drowned some column, whose `remainder` in X'WX is this."""
+        summary = self.summary
+        if remainder > DROWNED or self.penalty is not None:
+            return
+        # Above p = 2, a fit may rightly give up on rows, whose working weights then vanish.
+        if p > 2 and summary.log_weight.low - summary.log_weight.high > math.log(DROWNED):
+            return
+        factor = self._gram.factor()
+        if factor is not None and remainder < DROWNED * factor.least_remainder(self._gram):
+            raise ValueError(
+                "some rows' weights, or means, are so much larger than others' that the others' "
+                "means are lost in rounding error; fit them apart, or make the heaviest rows the "
+                "base level"
+            )
 
     @cached_property
     def _gram(self) -> ArrowheadMatrix:
