@@ -188,6 +188,16 @@ def test_two_positive_responses_at_the_largest_x(p, copies):
         model.profile() if p is None else model.fit(p)
 
 
+@pytest.mark.parametrize("responses", [(1, 2), (2, 1), (1, 50)])
+def test_two_positive_responses_with_zeros_just_below_them(responses):
+    y = np.zeros(2000)
+    y[np.argsort(DATA["x"])[-2:]] = responses
+    with pytest.raises(ValueError, match="nothing is left"):
+        tw.GLM(DATA["x"], y).fit(1.5)
+    among_the_zeros = tw.GLM(DATA["x"], y[np.argsort(DATA["w"])]).fit(1.5)
+    assert among_the_zeros.phi > 10
+
+
 def limit_of(X, y, row):
     """By linear programmes over the directions of recession: 0 is finite, NaN undetermined."""
     cone = {"A_eq": X[y > 0], "b_eq": 0 * y[y > 0], "A_ub": X[y == 0], "b_ub": y[y == 0]}

@@ -23,6 +23,7 @@ EXACT_VALUES = Recording()
 # Shares of a deviance's natural size. Residuals below the first are rounding error, and no
 # response that can be zero is as precise as the second, a millionth of its mean.
 ROUNDING, IMPLAUSIBLE = 1e-25, 1e-12
+FEWEST_ZEROS = 10  # a variance from fewer rows has a standard error of about half itself
 
 
 def build_fit(
@@ -106,11 +107,16 @@ def _require_variation(summary: DataSummary, deviance: float, p: float, rank: in
     typical = math.exp(
         (summary.log_weight.total + (2 - p) * summary.log_y.total) / summary.positive
     )
-    # With a coefficient for each positive response, all that is known of phi is in the zeros.
-    if deviance < typical * (1 if summary.positive <= rank else IMPLAUSIBLE):
+    least = IMPLAUSIBLE
+    if summary.positive <= rank:
+        # The fit can pass through every positive response, so all that is known of phi is in the
+        # zeros. If a slope has emptied nine tenths of them, then enough must be left.
+        zeros = min(FEWEST_ZEROS, (summary.count - summary.positive) / 10)
+        least = max(1, zeros * 2 / (2 - p)) if p > 1 and rank > 1 else 1
+    if deviance < least * typical:
         raise NotEstimableError(
-            f"the fit passes through the {summary.positive:g} positive responses and gives the "
-            "zeros means of nearly 0, so no variation is left; simplify the model, or use a ridge"
+            f"the fit all but passes through the {summary.positive:g} positive responses and gives "
+            "the zeros means of nearly 0, so nothing is left; simplify the model, or use a ridge"
         )
 
 
