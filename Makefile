@@ -33,6 +33,7 @@ lint: $(VENV)/extra-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(filter-out setup.py,$(COMPILED))
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench:
 	$(MAKE) bench-here PYTHON=$(BENCH_PYTHON) VENV=.venv-bench
