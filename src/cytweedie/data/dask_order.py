@@ -42,17 +42,30 @@ def origin(frame: Any) -> str:
 
 def _lineage(expr: Any) -> list[Any]:
     """`expr`, and its ancestors for as long as each step works on one partition at a time."""
+    chain = [expr]
+    while parents := _parents(chain[-1]):
+        # Counting partitions can start a computation, so do it only to tell a frame from a
+        # table of another origin that is broadcast to it.
+        if len(parents) > 1 and len({_first_origin(parent) for parent in parents}) > 1:
+            parents.sort(key=lambda parent: -parent.npartitions)
+        chain.append(parents[0])
+    return chain
+
+
+def _first_origin(expr: Any) -> str:
+    while parents := _parents(expr):
+        expr = parents[0]
+    return expr._name
+
+
+def _parents(expr: Any) -> list[Any]:
+    """The frames that a step reads one partition at a time; none for any other kind of step."""
     from dask.dataframe.dask_expr._expr import Blockwise, _DelayedExpr
     from dask.dataframe.dask_expr.io import IO
 
-    chain = [expr]
-    while isinstance(expr, Blockwise) and not isinstance(expr, IO):
-        parents = [e for e in expr.dependencies() if not isinstance(e, _DelayedExpr) and e.ndim]
-        if not parents:
-            break
-        expr = max(parents, key=lambda parent: parent.npartitions)  # the others are broadcast
-        chain.append(expr)
-    return chain
+    if not isinstance(expr, Blockwise) or isinstance(expr, IO):
+        return []
+    return [e for e in expr.dependencies() if not isinstance(e, _DelayedExpr) and e.ndim]
 
 
 def _collection(expr: Any) -> Any:
