@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from distribution import textbook
 from distribution.cases import flat_derivatives, log_atom, ordinary
 from distribution.tables import ROWS_FOR_A_TABLE
 from support import assert_close
@@ -40,7 +41,7 @@ def test_scaling_law(p, scale):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_exact_equals_series(seed):
+def test_exact_and_series_equal_the_textbook_density(seed):
     rng = np.random.default_rng(seed)
     p = [
         1 + 10 ** rng.uniform(-3, 0),
@@ -55,7 +56,12 @@ def test_exact_equals_series(seed):
     # Each route may use all of its own error allowance.
     tolerance = 2e-12 if 1.005 <= p < 2 else 2e-11
     series = tw.logpdf(y, mu, phi, p, method="series")
-    assert_close(tw.logpdf(y, mu, phi, p), series, tolerance, y=y, mu=mu, phi=phi, p=p)
+    exact = tw.logpdf(y, mu, phi, p)
+    assert_close(exact, series, tolerance, y=y, mu=mu, phi=phi, p=p)
+    # The two share code, so mpmath judges both at the ends and the middle of the range of x.
+    rows = np.argsort(x)[[0, y.size // 2, -1]]
+    expected = textbook.logpdf(y[rows], mu[rows], phi[rows], p)
+    assert_close([exact[rows], series[rows]], expected, tolerance, x=x[rows], p=p)
 
 
 @pytest.mark.parametrize("p", [1.05, 1.5, 1.95, 2, 2.5])
@@ -65,7 +71,11 @@ def test_saddlepoint_and_its_error(p, rows):
     formula = -tw.unit_deviance(y, mu, p) / (2 * phi) - np.log(2 * np.pi * phi * y**p) / 2
     assert_close(tw.logpdf(y, mu, phi, p, method="saddlepoint"), formula, 1e-12)
     exact = tw.logpdf(y, mu, phi, p, method="series")
-    assert_close(tw.saddlepoint_error(y, mu, phi, p), formula - exact, 1e-11)
+    errors = tw.saddlepoint_error(y, mu, phi, p)
+    assert_close(errors, formula - exact, 1e-11)
+    y, mu, phi = y[:3], mu[:3], phi[:3]
+    formula = -textbook.deviance(y, mu, p) / (2 * phi) - np.log(2 * np.pi * phi * y**p) / 2
+    assert_close(errors[:3], formula - textbook.logpdf(y, mu, phi, p), 1e-11)
 
 
 @pytest.mark.parametrize("p", [1.001, 1.5, 1.999])

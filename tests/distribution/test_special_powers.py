@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from distribution import textbook
 from distribution.cases import QUANTILES, TAILS, call, each, flat_derivatives, ordinary
 from distribution.tables import ROWS_FOR_A_TABLE
 from scipy import stats
@@ -85,7 +86,11 @@ def test_continuous_through_2(name, step, rows):
     # On these rows no function's slope in p reaches 20 times max(1, its value).
     tolerance = 20 * abs(step) + (1e-11 if name in ("logpdf", "unit_deviance") else 1e-10)
     actual = call(name, y, mu, phi, 2 + step)
-    assert_close(actual, call(name, y, mu, phi, 2), tolerance, y=y, mu=mu, phi=phi)
+    if name == "unit_deviance":
+        expected = 2 * (y / mu - 1 - np.log(y / mu))
+    else:
+        expected = getattr(CONTINUOUS[2](mu, phi), name)(y)
+    assert_close(actual, expected, tolerance, y=y, mu=mu, phi=phi)
 
 
 @pytest.mark.parametrize("step", [-1e-13, -(2.0**-52), 2.0**-51, 1e-13])
@@ -99,3 +104,10 @@ def test_every_kind_of_power_in_one_call(name):
     powers = np.array([0, 1, 1.2, 1.8, 2, 2.4, 3, 8] * 3)
     expected = [call(name, 0.5, 0.8, 0.25, p) for p in powers]
     assert_close(call(name, 0.5, 0.8, 0.25, powers), expected, 1e-11, p=powers)
+
+
+def test_every_kind_of_density_in_one_call():
+    powers = np.array([1.2, 1.8, 2, 2.4, 3, 8])
+    expected = [stats.norm(0.8, 0.5).logpdf(0.5), stats.poisson(3.2).logpmf(2)]
+    expected += [*textbook.logpdf(0.5, 0.8, 0.25, powers)]
+    assert_close(tw.logpdf(0.5, 0.8, 0.25, [0, 1, *powers]), expected, 1e-11)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from distribution import textbook
 from distribution.cases import log_atom
 from support import assert_close
 
@@ -25,6 +26,15 @@ def test_tails_are_monotone_and_complementary(p, phi):
     assert np.all(sf[:-1] >= sf[1:] * (1 - 1e-14))
     assert np.all((cdf >= 0) & (cdf <= 1) & (sf >= 0) & (sf <= 1))
     assert_close(cdf + sf, 1, 1e-10, y=y)
+
+
+@powers
+@dispersions
+def test_each_tail_equals_the_textbook_one(p, phi):
+    # The kernel computes the tail beyond the mean and takes the other from it, so try both sides.
+    y = MEAN * np.exp(np.array([-1.0, 1.0]) * min(0.5, np.sqrt(phi)))
+    assert_close(tw.cdf(y, MEAN, phi, p), textbook.cdf(y, MEAN, phi, p), 1e-10, floor=0, y=y)
+    assert_close(tw.sf(y, MEAN, phi, p), textbook.sf(y, MEAN, phi, p), 1e-10, floor=0, y=y)
 
 
 @powers
