@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from cytweedie._kernels.dispatch import instruction_set
 from cytweedie._kernels.threads import get_num_threads, set_num_threads
-from cytweedie.distribution.density import (
-    loglik,
+from cytweedie.distribution.density import loglik, logpdf, pdf, saddlepoint_error
+from cytweedie.distribution.derivatives import (
     loglik_derivatives,
-    logpdf,
     logpdf_derivatives,
-    pdf,
-    saddlepoint_error,
+    logpdf_gradient,
 )
 from cytweedie.distribution.deviance import deviance, unit_deviance
 from cytweedie.distribution.risk import crps, limited_mean, stop_loss, tail_mean
@@ -58,6 +56,7 @@ __all__ = [
     "loglik_derivatives",
     "logpdf",
     "logpdf_derivatives",
+    "logpdf_gradient",
     "logsf",
     "pdf",
     "ppf",

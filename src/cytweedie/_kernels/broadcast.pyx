@@ -67,12 +67,12 @@ cdef inline double row_cost(Operation operation, Method method, bint same_p) noe
     if operation == DRAW:
         return 30
     if is_recorded(operation):
-        return 150
+        return 150 if output_count(operation) == 1 else 20000
     if operation > SADDLEPOINT_ERROR:
         return 2000 if takes_probability(operation) else 400
     if method == SERIES or not same_p:
         return 60
-    return 15 if operation == LOG_DENSITY_DERIVATIVES else 5
+    return 15 if output_count(operation) > 1 else 5
 
 
 cdef Fault find_fault(const Block* b, const double* row, bint is_sum) noexcept nogil:
@@ -85,7 +85,7 @@ cdef Fault find_fault(const Block* b, const double* row, bint is_sum) noexcept n
     cdef Fault fault = distribution_fault(row[MU], row[PHI], row[P])
     if fault != NO_FAULT:
         return fault
-    if b.operation == LOG_DENSITY_DERIVATIVES and row[P] <= 1:
+    if output_count(b.operation) > 1 and row[P] <= 1:
         return BAD_P
     if takes_probability(b.operation) and (row[Y] < 0 or row[Y] > 1):
         return BAD_Y
@@ -113,12 +113,15 @@ cdef class Call(Job):
     cdef list arrays  # None for a Python number
     cdef double[OPERANDS] scalar
     cdef int[OPERANDS] slot  # in the iterator, or -1 for a single value
-    cdef const double* direct[OPERANDS]  # where no iterator is needed
+    cdef const char* direct[OPERANDS]  # where no iterator is needed
+    cdef int[OPERANDS] item_size
     cdef int ndim
     cdef cnp.npy_intp[64] shape
     cdef Iterator* iterator
     cdef bint is_sum
     cdef bint is_weighted
+    cdef bint ignores_faults
+    cdef bint is_single  # the results' storage
     cdef int n_outputs
     cdef double* out[3]
     cdef tuple faults
@@ -127,7 +130,8 @@ cdef class Call(Job):
         if self.iterator != NULL:
             free_iterator(self.iterator)
 
-    cdef int prepare(self, Operation operation, method, tuple arguments) except -1:
+    cdef int prepare(self, int code, method, tuple arguments) except -1:
+        cdef Operation operation = operation_in(code)
         cdef cnp.ndarray array
         cdef int k, varying = 0
         cdef bint plain = True
@@ -137,7 +141,9 @@ cdef class Call(Job):
         self.kernels = active()
         self.block.operation = operation
         self.block.method = METHODS[method]
-        self.n_outputs = DERIVATIVES if operation == LOG_DENSITY_DERIVATIVES else 1
+        self.ignores_faults = code & NAN_FOR_FAULTS
+        self.is_single = code & SINGLE_PRECISION
+        self.n_outputs = output_count(operation)
         self.arrays = [None] * OPERANDS
         for k in range(OPERANDS):
             self.slot[k] = -1
@@ -161,8 +167,10 @@ cdef class Call(Job):
                 continue
             self.slot[k] = varying
             varying += 1
-            self.direct[k] = <const double*>cnp.PyArray_DATA(array)
-            plain &= is_plain(array) and cnp.PyArray_SIZE(array) == n
+            self.direct[k] = <const char*>cnp.PyArray_DATA(array)
+            self.item_size[k] = cnp.PyArray_ITEMSIZE(array)
+            plain &= is_plain(array) or is_plain(array, cnp.NPY_FLOAT)
+            plain &= cnp.PyArray_SIZE(array) == n
         if n and not plain:
             self.open_iterator()
         self.block.total_rows = n
@@ -205,6 +213,7 @@ cdef class Call(Job):
                 arrays[count] = <cnp.PyArrayObject*>self.arrays[k]
                 flags[count] = READ_FLAGS
                 dtypes[count] = <Descriptor*>FLOAT64
+                self.item_size[k] = sizeof(double)
                 count += 1
         self.iterator = new_iterator(
             count, arrays, ITERATOR_FLAGS | DELAY_BUFFERS, cnp.NPY_CORDER,
@@ -260,8 +269,8 @@ cdef class Call(Job):
         if iterator == NULL:
             for k in range(OPERANDS):
                 if self.slot[k] >= 0:
-                    data[k] = <const char*>(self.direct[k] + row)
-                    stride[k] = sizeof(double)
+                    data[k] = self.direct[k] + row * self.item_size[k]
+                    stride[k] = self.item_size[k]
             self.run_stretch(worker, row, stop - row, data, stride)
         else:
             set_range(iterator, row, stop, &message)
@@ -292,6 +301,9 @@ cdef class Call(Job):
                     worker.operand[k] = <const double*>data[k] + done
                     continue
                 worker.operand[k] = worker.buffer[k]
+                if self.item_size[k] == sizeof(float):
+                    self.kernels.widen(n, <const float*>data[k] + done, worker.buffer[k])
+                    continue
                 for i in range(n):
                     worker.buffer[k][i] = (<const double*>(data[k] + (done + i) * stride[k]))[0]
             self.run_block(worker, row + done, n)
@@ -312,16 +324,29 @@ cdef class Call(Job):
         cdef bint in_place = not self.is_sum and self.n_outputs == 1
         cdef double* result = self.out[0] + row if in_place else &worker.result[0]
         self.kernels.evaluate(&worker.scratch, &b, result)
-        if unusual or self.kernels.may_hold_nan(n, result):
+        if not self.ignores_faults and (unusual or self.kernels.may_hold_nan(n, result)):
             self.inspect(worker, row, n, result)
         if worker.fault != NO_FAULT:
             return
         if self.is_sum:
             self.add_up(worker, n, &counts[0] if self.is_weighted else NULL)
+        elif self.n_outputs == GRADIENT:
+            self.write_gradient(row, n, result)
         elif not in_place:
             write_derivatives(
                 n, result, self.out[0] + row, self.out[1] + 3 * row, self.out[2] + 9 * row
             )
+
+    cdef void write_gradient(self, Py_ssize_t row, int n, const double* result) noexcept nogil:
+        cdef Py_ssize_t start
+        cdef double* out
+        cdef int k
+        for k in range(GRADIENT):
+            out, start = self.out[k > 0], row + max(k - 1, 0) * self.n_rows
+            if self.is_single:
+                self.kernels.narrow(n, result + k * BLOCK, <float*>out + start)
+            else:
+                memcpy(out + start, result + k * BLOCK, n * sizeof(double))
 
     cdef void inspect(self, Worker* worker, Py_ssize_t row, int n, double* result) noexcept nogil:
         """Find the block's first fault, and clear the rows that a zero weight leaves out."""
@@ -371,9 +396,23 @@ cdef class Call(Job):
         cdef cnp.npy_intp[66] shape
         memcpy(shape, self.shape, self.ndim * sizeof(cnp.npy_intp))
         shape[self.ndim] = shape[self.ndim + 1] = 3
-        cdef cnp.ndarray array = cnp.PyArray_EMPTY(self.ndim + extra_axes, shape, cnp.NPY_DOUBLE, 0)
+        cdef int kind = cnp.NPY_FLOAT if self.is_single else cnp.NPY_DOUBLE
+        cdef cnp.ndarray array = cnp.PyArray_EMPTY(self.ndim + extra_axes, shape, kind, 0)
         self.out[index] = <double*>cnp.PyArray_DATA(array)
         return array
+
+    cdef cnp.ndarray allocate_gradient(self):
+        """Of shape (..., 3), with each derivative contiguous."""
+        cdef cnp.npy_intp[65] shape, axes
+        cdef int k
+        shape[0], axes[self.ndim] = 3, 0
+        for k in range(self.ndim):
+            shape[k + 1], axes[k] = self.shape[k], k + 1
+        cdef int kind = cnp.NPY_FLOAT if self.is_single else cnp.NPY_DOUBLE
+        cdef cnp.ndarray array = cnp.PyArray_EMPTY(self.ndim + 1, shape, kind, 0)
+        self.out[1] = <double*>cnp.PyArray_DATA(array)
+        cdef cnp.PyArray_Dims order = cnp.PyArray_Dims(&axes[0], self.ndim + 1)
+        return cnp.PyArray_Transpose(array, &order)
 
     cdef bint can_write_into(self, out) except -1:
         """Whether results can go straight to `out`, with no input overwritten before it is read."""
@@ -388,8 +427,12 @@ cdef class Call(Job):
         ])
 
 
-cdef inline bint is_plain(cnp.ndarray array) noexcept:
-    return cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE and cnp.PyArray_ISCARRAY_RO(array)
+cdef inline bint is_plain(cnp.ndarray array, int kind=cnp.NPY_DOUBLE) noexcept:
+    return cnp.PyArray_TYPE(array) == kind and cnp.PyArray_ISCARRAY_RO(array)
+
+
+cdef inline Operation operation_in(int code) noexcept:
+    return <Operation>(code & ~(NAN_FOR_FAULTS | SINGLE_PRECISION))
 
 
 cdef inline bint is_constant(int n, const double* values) noexcept nogil:
@@ -432,17 +475,25 @@ cdef void write_derivatives(
             hessian[9 * i + k] = result[source[k] * BLOCK + i]
 
 
-def apply(Operation operation, method, out, tuple arguments):
+def count_outputs(int code):
+    return output_count(operation_in(code))
+
+
+def apply(int code, method, out, tuple arguments):
     """Element-wise results for (y, mu, phi, p), and a fifth argument where there is one."""
     cdef Call call = Call.__new__(Call)
-    call.prepare(operation, method, arguments)
+    call.prepare(code, method, arguments)
     cdef cnp.ndarray result
     if out is not None and call.can_write_into(out):
         call.out[0] = <double*>cnp.PyArray_DATA(out)
         call.finish()
         return out
     result = call.allocate(0, 0)
-    if operation == LOG_DENSITY_DERIVATIVES:
+    if call.n_outputs == GRADIENT:
+        gradient = call.allocate_gradient()
+        call.finish()
+        return result if call.ndim else result[()], gradient
+    if call.n_outputs == DERIVATIVES:
         gradient, hessian = call.allocate(1, 1), call.allocate(2, 2)
         call.finish()
         return result if call.ndim else result[()], gradient, hessian

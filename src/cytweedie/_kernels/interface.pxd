@@ -5,6 +5,7 @@ from cytweedie._kernels.requests cimport Request, Rows
 
 cpdef enum:
     BLOCK = 256  # rows a kernel sees at a time: a dozen such arrays stay in the first-level cache
+    GRADIENT = 4  # outputs: the value and its three derivatives
     DERIVATIVES = 10  # the value, the gradient, and the Hessian's upper triangle by rows
     MAX_POWER = 1000  # the contour integral loses a factor p of accuracy
     WIDEST = 8  # doubles in the widest vector
@@ -14,6 +15,7 @@ cpdef enum Operation:
     DEVIANCE
     LOG_DENSITY
     DENSITY
+    LOG_DENSITY_GRADIENT
     LOG_DENSITY_DERIVATIVES
     DRAW
     SADDLEPOINT_ERROR
@@ -26,12 +28,20 @@ cpdef enum Operation:
     ISF
     QUANTILE_RESIDUAL
     LOG_RECORDED
+    LOG_RECORDED_GRADIENT
+    LOG_RECORDED_DERIVATIVES
     LATENT_MEAN
     RECORDED_VARIANCE
     LIMITED_MEAN
     STOP_LOSS
     TAIL_MEAN
     CRPS
+
+
+cpdef enum Option:
+    # Added to an Operation.
+    NAN_FOR_FAULTS = 256  # impossible parameters give NaN, and no error
+    SINGLE_PRECISION = 512  # of a gradient's storage
 
 
 cpdef enum Method:
@@ -62,6 +72,8 @@ cdef struct Kernels:
     void (*release)(void* scratch) noexcept nogil
     double (*weighted_sum)(int n, const double* values, const double* weights) noexcept nogil
     bint (*may_hold_nan)(int n, const double* values) noexcept nogil
+    void (*widen)(int n, const float* values, double* out) noexcept nogil
+    void (*narrow)(int n, const double* values, float* out) noexcept nogil
     double (*deviance)(double y, double mu, double p) noexcept nogil
     double (*log_density)(double y, double mu, double phi, double p) noexcept nogil
     bint (*add_sums)(
@@ -80,7 +92,13 @@ cdef struct Kernels:
 
 cdef inline bint is_recorded(Operation operation) noexcept nogil:
     """Whether the operation is one of recorded.pxi, on values recorded to a step."""
-    return operation in (LOG_RECORDED, LATENT_MEAN, RECORDED_VARIANCE)
+    return LOG_RECORDED <= operation <= RECORDED_VARIANCE
+
+
+cdef inline int output_count(Operation operation) noexcept nogil:
+    if operation in (LOG_DENSITY_GRADIENT, LOG_RECORDED_GRADIENT):
+        return GRADIENT
+    return DERIVATIVES if operation in (LOG_DENSITY_DERIVATIVES, LOG_RECORDED_DERIVATIVES) else 1
 
 
 cdef inline double* aligned(void* memory) noexcept nogil:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cytweedie._kernels import broadcast
-from cytweedie._kernels.interface import DERIVATIVES, Operation
+from cytweedie._kernels.interface import GRADIENT, Option
 from cytweedie._kernels.threads import single_thread
 from cytweedie.data.dask_order import shuffles, unproved
 from cytweedie.data.dask_partitions import (
@@ -172,18 +172,22 @@ def _block(function: Callable[..., Any], adds_up: bool, number: Any, *arguments:
 
 def _evaluate(operation: int, method: str, number: int, *arguments: Any) -> Any:
     result = broadcast.apply(operation, method, None, arguments)
-    if operation != Operation.LOG_DENSITY_DERIVATIVES:
+    if not isinstance(result, tuple):
         return result
-    value, gradient, hessian = result
-    return np.concatenate([value[..., None], gradient, hessian.reshape(*value.shape, 9)], axis=-1)
+    shape = np.shape(result[0])
+    return np.concatenate([part.reshape(*shape, 3**k) for k, part in enumerate(result)], axis=-1)
 
 
 def apply(operation: int, method: str, out: Any, arguments: Sequence[Any]) -> Any:
     if out is not None:
         raise TypeError("out cannot be used with Dask collections, whose results are lazy")
     function = partial(_evaluate, int(operation), method)
-    if operation != Operation.LOG_DENSITY_DERIVATIVES:
+    if broadcast.count_outputs(operation) == 1:
         return _map(function, arguments)
+    if broadcast.count_outputs(operation) == GRADIENT:
+        packed = _map(function, arguments, width=GRADIENT)
+        packed = packed.astype(np.float32) if operation & Option.SINGLE_PRECISION else packed
+        return packed[..., 0], packed[..., 1:]
     packed = _map(function, arguments, width=13)
     hessian = packed[..., 4:].map_blocks(
         lambda block: block.reshape(*block.shape[:-1], 3, 3),
@@ -201,7 +205,8 @@ def apply_random(function: Callable[..., Any], rng: Any, arguments: Sequence[Any
 
 
 def add_up(operation: int, method: str, arguments: Sequence[Any]) -> Any:
-    width = DERIVATIVES if operation == Operation.LOG_DENSITY_DERIVATIVES else 0
+    outputs = broadcast.count_outputs(operation)
+    width = outputs if outputs > 1 else 0
     code = int(operation)
     summed = partial(
         _map, lambda _, *block: broadcast.add_up(code, method, block), arguments, width

@@ -1,11 +1,9 @@
-"""The density, the log-likelihood, and their derivatives."""
+"""The density and the log-likelihood."""
 
 from __future__ import annotations
 
 from numbers import Real
-from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from cytweedie._kernels.interface import Operation
@@ -14,16 +12,6 @@ from cytweedie.distribution.types import Method, Out, Result
 
 _LOG_DENSITY = int(Operation.LOG_DENSITY)
 _DENSITY = int(Operation.DENSITY)
-_DERIVATIVES = int(Operation.LOG_DENSITY_DERIVATIVES)
-_UPPER = np.triu_indices(3)  # a kernel gives the Hessian's upper triangle, row by row
-
-
-class Derivatives(NamedTuple):
-    """A value with its gradient (..., 3) and Hessian (..., 3, 3) in (log mu, log phi, p)."""
-
-    value: Result
-    gradient: Result
-    hessian: Result
 
 
 def logpdf(
@@ -118,44 +106,6 @@ def loglik(
     if method == "saddlepoint":
         raise ValueError("the likelihood of rounded values has no saddlepoint form")
     return add_up(Operation.LOG_ROUNDED, method, y, mu, phi, p, resolution, weights, frequencies)
-
-
-def logpdf_derivatives(y: ArrayLike, mu: ArrayLike, phi: ArrayLike, p: ArrayLike) -> Derivatives:
-    """The exact log-density with its analytic derivatives in (log mu, log phi, p), for p > 1.
-
-    Outside the support the value is -inf and the derivatives are zero.
-
-    Examples
-    --------
-    >>> import cytweedie as tw
-    >>> value, gradient, hessian = tw.logpdf_derivatives(2, 1, 0.1, 1.5)
-    >>> print(gradient[0].round(8), hessian[0, 0].round(8))
-    10.0 -15.0
-    """
-    return Derivatives(*apply(_DERIVATIVES, "exact", None, y, mu, phi, p))
-
-
-def loglik_derivatives(
-    y: ArrayLike,
-    mu: ArrayLike,
-    phi: ArrayLike,
-    p: ArrayLike,
-    *,
-    weights: ArrayLike | None = None,
-    frequencies: ArrayLike | None = None,
-) -> Derivatives:
-    """`loglik` with the sums of `logpdf_derivatives`, again with no array in between.
-
-    Examples
-    --------
-    >>> import cytweedie as tw
-    >>> print(tw.loglik_derivatives([0, 3], 1, 0.1, 1.5).gradient[0].round(8))
-    10.0
-    """
-    sums = add_up(_DERIVATIVES, "exact", y, mu, phi, p, None, weights, frequencies)
-    hessian = np.empty((3, 3))
-    hessian[_UPPER] = hessian.T[_UPPER] = sums[4:]
-    return Derivatives(float(sums[0]), sums[1:4], hessian)
 
 
 def saddlepoint_error(

@@ -34,6 +34,7 @@ include "tails.pxi"
 include "random.pxi"
 include "intervals.pxi"
 include "recorded.pxi"
+include "differences.pxi"
 include "quantiles.pxi"
 include "sampling.pxi"
 include "curves.pxi"
@@ -46,7 +47,7 @@ include "sums.pxi"
 prepare_chebyshev()
 
 cdef Kernels kernels = Kernels(
-    evaluate, release, weighted_sum, may_hold_nan, unit_deviance, scalar_log_density, add_sums,
-    predict, scan,
+    evaluate, release, weighted_sum, may_hold_nan, widen, narrow, unit_deviance,
+    scalar_log_density, add_sums, predict, scan,
 )
 capsule = PyCapsule_New(&kernels, "cytweedie.Kernels", NULL)

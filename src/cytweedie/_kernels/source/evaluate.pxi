@@ -1,6 +1,18 @@
 # One operation on one block of rows.
 
 
+cdef void widen(int n, const float* values, double* out) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = values[i]
+
+
+cdef void narrow(int n, const double* values, float* out) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = <float>values[i]
+
+
 cdef inline double evaluate_row(Workspace* w, const Block* b, Py_ssize_t i) noexcept nogil:
     cdef double y = b.y[i], mu = b.mu[i], phi = b.phi[i], p = b.p[i]
     if b.operation == LOG_ROUNDED:
@@ -33,12 +45,14 @@ cdef void evaluate(void** scratch, const Block* b, double* out) noexcept nogil:
         log_density_block(w, b, out)
         for i in range(b.n):
             out[i] = vexp_unlimited(out[i])
-    elif b.operation == LOG_DENSITY_DERIVATIVES:
+    elif b.operation in (LOG_DENSITY_GRADIENT, LOG_DENSITY_DERIVATIVES):
         derivatives_block(w, b, out)
     elif b.operation == SADDLEPOINT_ERROR:
         saddlepoint_error_block(w, b, out)
     elif b.operation == DRAW:
         draw_block(w, b, out)
+    elif b.operation in (LOG_RECORDED_GRADIENT, LOG_RECORDED_DERIVATIVES):
+        recorded_derivatives_block(w, b, out)
     elif is_recorded(b.operation):
         recorded_block(w, b, out)
     else:
