@@ -29,10 +29,9 @@ from cytweedie.solver.solve import TIGHT, ProfilePoint, converged, fit_powers
 
 EXPECTED_PASSES = 16  # a usual profile's, for the progress bar
 
-# The adjustment is applied once it would move p, or log phi, by this many standard errors. A bias
-# of 0.3 costs a 95% interval one point of coverage. phi has no interval, and is allowed more.
-MATERIAL_FOR_P = 0.3
-MATERIAL_FOR_PHI = 0.5
+# The adjustment is applied once it would move p by this many standard errors. A bias of that size
+# costs a 95% interval one point of coverage.
+MATERIAL = 0.3
 # With fewer positive rows than this for each coefficient, the adjustment overshoots in simulations.
 FEW_POSITIVE_ROWS = 2.0
 # The most kurtosis that a positive row's score for p has in simulations from the model.
@@ -75,27 +74,24 @@ class Estimate:
     several_maxima: bool  # of the coefficients
 
 
-def _moves_phi(problem: Problem, point: ProfilePoint) -> bool:
-    """The adjustment adds k / 2 to the score for log phi.
+def _crowding(problem: Problem) -> float:
+    """k coefficients over the root of n positive rows.
 
-    A positive row has about a unit of information on log phi. Near p = 1 it can seem to have far
-    more, but overfitted means are one way to get there, so that is not believed.
+    The adjustment adds k / 2 to the score for log phi, whose information is about n. So at a
+    crowding of 1 it moves log phi by half a standard error, and below 0.4 it moves nothing much.
     """
-    information = min(point.gamma_information, problem.summary.positive)
-    if point.gamma_information < 1:  # the data hardly show phi, so nothing can be material
-        return False
-    return len(problem.active.raw) / 2 > MATERIAL_FOR_PHI * math.sqrt(information)
+    return len(problem.active.raw) / math.sqrt(problem.summary.positive)
 
 
 def _moves_p(problem: Problem, search: Search) -> bool:
-    """The adjustment's rise across the 95% interval, which is 3.92 standard errors wide."""
+    """By the adjustment's rise across the 95% interval, which is 3.92 standard errors wide."""
     ends = search.above(search.best.loglik - DROP_95)
     low, high = (
         min(search.converged, key=lambda x: abs(x.p - p)) for p in (ends[0][0], ends[-1][1])
     )
     k = len(problem.active.raw)
     rise = k * (high.log_phi - low.log_phi) - (high.log_determinant - low.log_determinant)
-    return abs(rise) / 2 > MATERIAL_FOR_P * 3.92
+    return abs(rise) / 2 > MATERIAL * 3.92
 
 
 def _can_adjust(problem: Problem) -> bool:
@@ -132,7 +128,7 @@ def maximise_at(
     if p > 2 and (rivals := rival_maxima(likelihood.maximise_from, problem, [plain])):
         warn([SEVERAL_MAXIMA])
         plain = max([plain, *rivals], key=lambda point: point.loglik)
-    wanted = options.adjust is True or (options.adjust == "auto" and _moves_phi(problem, plain))
+    wanted = options.adjust is True or (options.adjust == "auto" and _crowding(problem) > 1)
     warn(_doubts_about_adjustment(problem, wanted))
     if not (wanted and _can_adjust(problem)):
         return likelihood, plain, plain.loglik
@@ -182,7 +178,7 @@ def estimate(problem: Problem, options: Options) -> Estimate:
 def _wants_adjustment(problem: Problem, search: Search, options: Options) -> bool:
     if options.adjust != "auto":
         return options.adjust
-    return _moves_p(problem, search) or _moves_phi(problem, search.maximum())
+    return _crowding(problem) > 1 or (_crowding(problem) > 0.4 and _moves_p(problem, search))
 
 
 def _is_misfit(sandwich: Sandwich, n_positive: float) -> bool:

@@ -168,7 +168,6 @@ class RoundedDispersion:
                     curvature=(after - 2 * peak.value + before) / step**2 + by_sp * follow,
                     gamma=np.array([peak.s + peak.step]),
                     gamma_slope=np.array([drift + follow]),
-                    gamma_information=-peak.curvature,
                 )
             )
         return points

@@ -49,7 +49,6 @@ class ProfilePoint:
     curvature: float = math.nan
     gamma: Floats = field(default_factory=lambda: UNKNOWN)  # the parameters of log phi
     gamma_slope: Floats = field(default_factory=lambda: UNKNOWN)
-    gamma_information: float = math.nan  # about log phi itself
 
     @property
     def log_phi(self) -> float:
@@ -138,7 +137,6 @@ class _Trial:
             curvature=normaliser.pp - second - by_sp * by_sp / by_ss,
             gamma=np.array([mode.evaluated_at + mode.step]),
             gamma_slope=np.array([-by_sp / by_ss]),
-            gamma_information=-by_ss,
         )
 
 

@@ -64,6 +64,7 @@ cdef double quantile_residual(
 
 cdef enum:
     GAUSS = 5  # nodes of the rule below
+    MOST_PIECES = 27  # of a step; with more, two tails are cheaper
 
 # Gauss and Legendre's rule on (-1, 1), with weights that add up to 1.
 cdef double[GAUSS] GAUSS_NODES = [
@@ -84,16 +85,13 @@ cdef void integrate_steps(
     """
     cdef double[BLOCK] y, centre, half, first, values, total, cubic, quartic, doubt
     cdef Block nodes = rows[0]
-    cdef double x, term, by_cubic, by_quartic, weight, peak_width
+    cdef double x, term, by_cubic, by_quartic, weight
     cdef int i, k, piece, n = rows.n
     nodes.y = y
     for i in range(n):
         half[i] = 0.5 * vlog1p(1 / (rows.y[i] - 0.5)) / pieces
         centre[i] = vlog(rows.y[i] - 0.5) + half[i]
-        # Spikes are sqrt((p - 1) phi y^(p - 2)) wide, and none may slip between two nodes.
-        peak_width = sqrt((rows.p[i] - 1) * rows.phi[i] * vexp((rows.p[i] - 2) * centre[i]))
-        doubt[i] = 0. if half[i] < peak_width else NAN
-        total[i] = 0
+        total[i] = doubt[i] = 0
     for piece in range(pieces):
         for i in range(n):
             cubic[i] = quartic[i] = 0
@@ -124,25 +122,31 @@ cdef void log_step_probabilities(
 ) noexcept nogil:
     """log P(round(Y) = count) for counts from 1, in the rows whose mu is not NaN."""
     cdef double[5][BLOCK] kept
+    cdef double[BLOCK] needed
     cdef int[BLOCK] index
     cdef Block rows = b[0]
-    cdef int i, left = 0, pieces = 1
+    cdef int i, pieces = 1
     rows.y, rows.mu, rows.phi, rows.p = kept[0], kept[1], kept[2], kept[3]
     rows.same_phi, rows.method, rows.total_rows = False, EXACT, GAUSS * b.total_rows
     for i in range(b.n):
-        index[left] = i
-        left += mu[i] == mu[i]
-    while left and pieces <= 9:
-        rows.n, left = left, 0
-        gather(rows.n, index, count, kept[0])
-        gather(rows.n, index, mu, kept[1])
-        gather(rows.n, index, phi, kept[2])
-        gather(rows.n, index, b.p, kept[3])
-        integrate_steps(w, &rows, pieces, kept[4])
+        # Spikes are sqrt((p - 1) phi y^p) wide, and a piece may not be so long as to skip one.
+        needed[i] = 0.5 / sqrt((b.p[i] - 1) * phi[i] * vexp(b.p[i] * vlog(count[i] - 0.25)))
+        needed[i] = needed[i] if mu[i] == mu[i] else NAN
+    while pieces <= MOST_PIECES:
+        rows.n = 0
+        for i in range(b.n):
+            index[rows.n] = i
+            rows.n += needed[i] <= pieces
+        if rows.n:
+            gather(rows.n, index, count, kept[0])
+            gather(rows.n, index, mu, kept[1])
+            gather(rows.n, index, phi, kept[2])
+            gather(rows.n, index, b.p, kept[3])
+            integrate_steps(w, &rows, pieces, kept[4])
         for i in range(rows.n):
             out[index[i]] = kept[4][i]
-            index[left] = index[i]
-            left += kept[4][i] != kept[4][i]
+            needed[index[i]] = NAN if kept[4][i] == kept[4][i] else 0.
         pieces *= 3
-    for i in index[:left]:
-        out[i] = log_rounded(w, count[i], mu[i], phi[i], b.p[i], 1)
+    for i in range(b.n):
+        if needed[i] == needed[i]:
+            out[i] = log_rounded(w, count[i], mu[i], phi[i], b.p[i], 1)

@@ -231,21 +231,30 @@ cdef void build_square(
     memset(cell.quarters, 0, sizeof(cell.quarters))
 
 
+cdef inline double chebyshev_sum(const double* c, double x) noexcept nogil:
+    """Of eight terms, with T(4 + k) = 2 T(4) T(k) - T(4 - k), which spares a long recurrence."""
+    cdef double second = 2 * x * x - 1
+    cdef double third = x * (2 * second - 1), fourth = 2 * second * second - 1
+    return (c[0] + (c[1] - c[7]) * x + (c[2] - c[6]) * second + (c[3] - c[5]) * third) + fourth * (
+        c[4] + 2 * (c[5] * x + c[6] * second + c[7] * third)
+    )
+
+
 cdef inline double read_square(const double* series, double u, double v) noexcept nogil:
-    """Clenshaw's recurrence, down the rows at v and then along the result at u."""
-    cdef double[SIDE] near, far
-    cdef double first = 0, second = 0
+    """Sum down the rows at v, a vector at a time, and then along the result at u."""
+    cdef double[SIDE] terms, row
+    cdef const Lanes* c = <const Lanes*>series
+    cdef Lanes total
     cdef int i, k
-    for k in range(SIDE):
-        near[k] = far[k] = 0
-    for i in range(SIDE - 1, 0, -1):
-        for k in range(SIDE):
-            near[k], far[k] = (series[i * SIDE + k] - far[k]) + 2 * v * near[k], near[k]
-    for k in range(SIDE):
-        near[k] = (series[k] - far[k]) + v * near[k]
-    for k in range(SIDE - 1, 0, -1):
-        first, second = (near[k] - second) + 2 * u * first, first
-    return (near[0] - second) + u * first
+    terms[0], terms[1] = 1, v
+    for i in range(2, SIDE):
+        terms[i] = 2 * terms[i // 2] * terms[i - i // 2] - terms[i % 2]
+    for k in range(SIDE // LANES):
+        total = c[k]
+        for i in range(1, SIDE):
+            total += terms[i] * c[i * (SIDE // LANES) + k]
+        (<Lanes*>row)[k] = total
+    return chebyshev_sum(row, u)
 
 
 cdef double look_up(
@@ -291,7 +300,7 @@ cdef int allowed_cuts(const Block* b) noexcept nogil:
     """-1 for no table. Each cut needs up to four times the nodes, and so as many more rows."""
     cdef int cuts = -1
     cdef double rows = b.total_rows if b.same_p else 0
-    while rows >= 4 * SIDE * SIDE and cuts < 5:
+    while rows >= 8 * SIDE * SIDE and cuts < 5:
         cuts, rows = cuts + 1, rows / 4
     return cuts
 
