@@ -47,44 +47,58 @@ def outcome(kind, seed):
         warnings.simplefilter("error")
         warnings.simplefilter("always", tw.TweedieWarning)
         try:
-            profile = tw.GLM(X, y, **rows).profile()
-        except tw.ConvergenceError:
-            return "ConvergenceError"
-        except ValueError as error:
-            if "cannot be estimated" not in str(error):
-                raise
-            return "cannot be estimated"
+            model = tw.GLM(X, y, **rows)
+            profile = model.profile(adjust=False)
+        except (tw.ConvergenceError, tw.NotEstimableError) as error:
+            return type(error).__name__
         assert str(profile.summary()).count("Note:") >= len(caught) == len(profile.warnings)
+    assert not profile.resolution, "these responses are not rounded"
 
     fit = profile.fit
-    kept = fit.predict(X, offset=rows.get("offset")) > 0 if fit.all_zero else slice(None)
-    design = np.column_stack([np.ones(len(y)), X])[kept][:, np.isfinite(fit.coef)]
-    slow = BruteForce(design[:, design.any(axis=0)], y[kept], **{k: rows[k][kept] for k in rows})
+    mu = fit.predict(X, offset=rows.get("offset"))
+    kept = mu > 0 if fit.all_zero else slice(None)
+    design = np.column_stack([np.ones(len(y)), X])[kept][:, fit._coefficients.positions]
+    slow = BruteForce(design, y[kept], **{k: rows[k][kept] for k in rows})
     slack = 1e-5 + 1e-8 * abs(profile.loglik)
+    assert slow.best_phi(mu[kept], profile.p)[0] == pytest.approx(profile.loglik, abs=slack)
+
+    interval = profile.interval(robust=False)
     claims = [(profile.p, profile.loglik)]
-    claims += [(end, profile.loglik - DROP_95) for end in (() if caught else profile.interval())]
-    gains = [(p, claimed - slow.loglik(p)) for p, claimed in claims]
-    try:
-        assert not profile.resolution, "these responses are not rounded"
-        mu = fit.predict(X, offset=rows.get("offset"))[kept]
-        assert slow.best_phi(mu, profile.p)[0] == pytest.approx(profile.loglik, abs=slack)
-        # Above 2, brute force climbs to one maximum of the coefficients, and there may be higher.
-        assert all(gain > -slack and (gain < slack or p > 2) for p, gain in gains), gains
-        for p in (*POWERS, profile.p - 1e-3, profile.p + 1e-3):
-            if profile.bounds[0] <= p <= profile.bounds[1]:
-                assert slow.loglik(p) <= profile.loglik + slack, f"p = {p} beats {profile.p}"
-    except AssertionError as error:
-        if not caught:
-            raise AssertionError(f"{kind} {seed} is quietly wrong: {error}") from error
-        return "warns and differs"
-    verdict = "finds a higher maximum" if any(gain > slack for _, gain in gains) else "agrees"
-    return f"warns and {verdict}" if caught else verdict
+    for end, is_cut_off in zip(
+        interval, (interval.low_cut_off, interval.high_cut_off), strict=True
+    ):
+        claims += [] if is_cut_off else [(end, profile.loglik - DROP_95)]
+    low, high = profile.bounds
+    others = [p for p in (*POWERS, profile.p - 1e-3, profile.p + 1e-3) if low <= p <= high]
+    gains = {p: claimed - slow.loglik(p) for p, claimed in claims}
+    beaten = [p for p in others if slow.loglik(p) > profile.loglik + slack]
+    beaten += [p for p, gain in gains.items() if gain < -slack]
+    # Above 2 the coefficients can have several maxima, and brute force climbs to only one. The
+    # one warning that excuses a difference is the one that says so.
+    assert not [p for p, gain in gains.items() if gain > slack and p <= 2], (kind, seed, gains)
+    assert not [p for p in beaten if not (p > 2 and profile.several_maxima)], (kind, seed, gains)
+    return "beaten, with a warning" if beaten else "agrees"
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_regression_gives_a_quietly_wrong_power(kind):
     outcomes = Counter(outcome(kind, seed) for seed in range(200))
-    print(kind, dict(outcomes))
     # Giving up on everything would be safe, but of no use.
-    assert outcomes["ConvergenceError"] + outcomes["warns and differs"] <= 5
-    assert outcomes["cannot be estimated"] <= 30
+    assert outcomes["ConvergenceError"] + outcomes["beaten, with a warning"] <= 5
+    assert outcomes["NotEstimableError"] <= 30
+
+
+@pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("kind", KINDS)
+def test_corrected_profiles_settle(kind):
+    for seed in range(12):
+        X, y, rows = draw(kind, seed)
+        step = np.median(y[y > 0]) if y.any() else 1
+        try:
+            profile = tw.GLM(X, y if seed % 2 else np.rint(y / step), **rows).profile()
+        except tw.NotEstimableError:
+            continue
+        low, high = profile.interval()
+        assert low <= profile.p <= high
+        assert profile.loglik >= np.nanmax(profile.curve.loglik) - 1e-5

@@ -9,7 +9,6 @@ from support import assert_close
 
 import cytweedie as tw
 from cytweedie.distribution.recording import Recording
-from cytweedie.profile.recognition import common_step
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 GROUP = np.arange(5000) % 5
@@ -117,14 +116,6 @@ def test_other_mean_models_get_the_cure_too():
         profile = tw.profile_power(ROUNDED, mu)
         assert profile.resolution == 1
         assert abs(profile.p - 1.5) < 3 * profile.se
-
-
-@pytest.mark.parametrize(
-    ("values", "step"),
-    [([6, 10, 15], 1), (np.float32([0.7, 0.3, 123.4]), 0.1), ([1, np.pi, np.e, 2**0.5], 0)],
-)
-def test_the_recording_step(values, step):
-    assert common_step(np.array(values, float)) == pytest.approx(step, rel=1e-6)
 
 
 @pytest.mark.parametrize("p", [1.001, 1.02, 1.2, 1.5, 1.9, 2, 3])

@@ -32,6 +32,9 @@ EXPECTED_PASSES = 16  # a usual profile's, for the progress bar
 # The adjustment is applied once it would move p by this many standard errors. A bias of that size
 # costs a 95% interval one point of coverage.
 MATERIAL = 0.3
+# From this power up the density's spikes have merged, past its first jump or two.
+SMOOTH_POWER = 1.1
+STRONG_EVIDENCE = 3.0  # a Bayes factor of 20 (Kass and Raftery, 1995)
 # With fewer positive rows than this for each coefficient, the adjustment overshoots in simulations.
 FEW_POSITIVE_ROWS = 2.0
 # The most kurtosis that a positive row's score for p has in simulations from the model.
@@ -169,10 +172,33 @@ def estimate(problem: Problem, options: Options) -> Estimate:
             is_near = max(rival.loglik for rival in rivals) > first.loglik - 2 * DROP_95
             several_maxima = is_near or search.best.loglik > first.loglik + JUMP
     plain = search.maximum()
-    if _wants_adjustment(problem, search, options) and _can_adjust(problem):
+    may_raise_bound = options.adjust and options.bounds is None and options.grid is None
+    is_wanted = _wants_adjustment(problem, search, options) or (
+        may_raise_bound and _is_chance_peak(search)
+    )
+    if is_wanted and _can_adjust(problem):
         likelihood = replace(likelihood, adjusted=True)
         search = Search(likelihood, region, starts=search.converged).run(DROP_95)
+        if may_raise_bound and _is_chance_peak(search):
+            search = Search(likelihood, region.above(SMOOTH_POWER), search.converged).run(DROP_95)
     return Estimate(likelihood, search, plain.p, several_maxima)
+
+
+def _is_chance_peak(search: Search) -> bool:
+    """Whether the maximum is among the spikes near p = 1, with no strong evidence for them.
+
+    There phi has many narrow modes, and in a small sample one of them often meets the data by
+    chance. Integrating over log phi, by Laplace's method, charges a mode for its narrowness.
+    """
+    best, smooth = search.best, [x for x in search.converged if x.p >= SMOOTH_POWER]
+    if best.p >= SMOOTH_POWER or not smooth:
+        return False
+    rival = max(smooth, key=lambda point: point.loglik)
+    narrowness = best.sharpness / min(point.sharpness for point in smooth[:3])
+    # A mode that is not twice as sharp as the smooth ones owes nothing to the spikes.
+    return (
+        narrowness > 2 and best.loglik - math.log(narrowness) / 2 < rival.loglik + STRONG_EVIDENCE
+    )
 
 
 def _wants_adjustment(problem: Problem, search: Search, options: Options) -> bool:

@@ -5,6 +5,7 @@ No model takes part, so all models of one response share one likelihood and thei
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -114,7 +115,7 @@ def _shortest(step: float, values: Floats, error: float) -> float:
     for digits in range(6):
         short = float(f"{step:.{digits}e}")
         is_near = abs(short - step) <= error + SLACK * step
-        if is_near and np.count_nonzero(_on_grid(values, short, error / LEEWAY)) >= fits:
+        if is_near and np.count_nonzero(_on_grid(values, short, error / LEEWAY)) >= 0.99 * fits:
             return short
     return step
 
@@ -124,7 +125,7 @@ def _first_step(tally: Tally, error: float) -> float:
 
     One of the two lowest values is taken for a few steps, and the steps that this allows are tried
     on the next values. Every tied one must fit, and so many in all that chance would do as well
-    less than once in a million. Rows count only five to a value, since a heap is no evidence.
+    less than once in a million. Rows count only ten to a value, since a heap is no evidence.
     """
     for anchor in tally.values[:2].tolist():
         # Between the anchor's own multiple and the next, there is at most a stray row.
@@ -136,7 +137,7 @@ def _first_step(tally: Tally, error: float) -> float:
             continue
         values, counts = (
             tally.values[:near][: 5 * REACH],
-            np.minimum(tally.counts[:near][: 5 * REACH], 5),
+            np.minimum(tally.counts[:near][: 5 * REACH], 10),
         )
         window = anchor + (error + NOISE * anchor) * np.linspace(-1, 1, 16 * REACH)
         for multiple in range(1, NEAR_ZERO + 1):
@@ -173,7 +174,9 @@ def _calls_for_correction(tally: Tally, step: float, n_positive: float) -> bool:
     common = np.flatnonzero(counts[:-1] >= 5)[:5]
     if not (counts > 1).any() or (len(common) >= 3 and (np.diff(multiples)[common] > 1).all()):
         return False
-    if multiples[0] <= NEAR_ZERO and (counts[:20] > 1).any():
+    if len(counts) == 1:  # a lone value is a step if it is a round one, and else a repeated row
+        return math.isclose(step, float(f"{step:.3e}"), rel_tol=SLACK / 10)
+    if multiples[0] <= NEAR_ZERO and multiples[1] <= REACH and (counts[:20] > 1).any():
         return True
     low, middle, high = np.searchsorted(counts.cumsum(), n_positive * np.array([0.025, 0.5, 0.975]))
     if middle < len(counts) and multiples[middle] <= COARSE:

@@ -2,7 +2,7 @@
 
 With the means of one power held fixed, the profile is smooth, exact and cheap, and it has nearly
 all of the curvature. What refitting adds to it changes slowly with p, so a parabola through three
-well-spaced refits describes that, and their noise is spread over a wide step.
+or more well-spaced refits describes that, and their noise is spread over a wide step.
 """
 
 from __future__ import annotations
@@ -83,22 +83,25 @@ def profile_refitted(
     if options.grid is not None:
         leader = max(map(at_refit, region.grid), key=lambda point: point.loglik)
         best = leader if leader.loglik > best.loglik else best
-    centre = best.p
+    scanned = set(refits)
     for _ in range(MAX_CENTRES):
-        se = (-best.curvature) ** -0.5 if best.curvature < 0 else 0.0
         # The parabola should span the 99% interval.
+        centre, se = best.p, (-best.curvature) ** -0.5 if best.curvature < 0 else 0.0
         step = min(max(2.5 * se, SPACING), (region.high - region.low) / 4)
         fixed = replace(held, problem=refit(centre))
         refits[centre] = evaluate(centre, fixed)
         sides = [centre + k * step for k in (-1, 1, -2, 2)]
-        sides = [p for p in sides if region.low <= p <= region.high][:2]
-        gains = [at_refit(p).loglik - evaluate(p, fixed).loglik for p in sides]
-        search = Search(WithGains(fixed, [centre, *sides], [0.0, *gains]), region).run(DROP_95)
+        for p in [p for p in sides if region.low <= p <= region.high][:2]:
+            at_refit(p)
+        # Earlier rounds' refits stay in, so that noise which moved the centre is averaged out.
+        near = [p for p in refits if p not in scanned and abs(p - centre) <= 3 * step]
+        powers = sorted({centre, *near, *(p for p in sides if p in refits)})
+        gains = [refits[p].loglik - evaluate(p, fixed).loglik for p in powers]
+        search = Search(WithGains(fixed, powers, gains), region).run(DROP_95)
         found, best = replace(found, likelihood=fixed, search=search), search.maximum()
         if abs(best.p - centre) <= 0.6 * step:  # no other refit is much nearer
             final = at_refit(best.p)
             return found, [refits[p] for p in sorted(refits)], final
-        centre = best.p
     raise ConvergenceError(
         "the means change too erratically with p for the profile to have a clear maximum; "
         "fix the mean model's random seed, or pass one array of means"

@@ -197,7 +197,8 @@ class Profile:
         # An end that is a fitted power, well above the cut, is where the fits stop.
         edges = {point.p for point in search.converged if point.loglik > cut + 1e-3 * drop}
         others = tuple(piece for piece in pieces if piece != (low, high))
-        return Interval(low, high, level, low in edges, high in edges, others)
+        unsearched = search.region.unsearched if low == search.region.low else None
+        return Interval(unsearched or low, high, level, low in edges, high in edges, others)
 
     def test(self, p: float, *, robust: Setting = "auto") -> PowerTest:
         """The likelihood-ratio test that the power is `p`; `robust` is as in `interval`."""
@@ -251,7 +252,11 @@ class Profile:
         elif self.cut_off:
             ends = [interval.low] * interval.low_cut_off + [interval.high] * interval.high_cut_off
             for end in ends:
-                cause = "the bound" if end in self.bounds else "fits that failed beyond"
+                cause = (
+                    "the bound"
+                    if not self.bounds[0] < end < self.bounds[1]
+                    else "fits that failed beyond"
+                )
                 yield f"The 95% interval is cut off by {cause} p = {end:.4g}."
         if self.flat:
             yield "The profile is flat: these data say little about p."
@@ -289,6 +294,11 @@ class Profile:
                 f"{self.robust_se / self.se:.2g} times the model's, so likelihood comparisons "
                 "such as AIC, and tail forecasts, are unsafe."
             ) + (f" {rows} {shares[few]:.0%} of its square." if len(shares) else "")
+        if self._search.region.unsearched:
+            yield (
+                f"A higher peak below p = {self.bounds[0]:g} was set aside: in so small a sample, "
+                "the density's spikes could have met the data by chance. Give bounds to keep it."
+            )
         if self.means_fixed:
             yield "The means were held fixed, so errors and intervals are conditional on them."
         if not self.inference:

@@ -15,10 +15,11 @@ import numpy as np
 from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
+from cytweedie.profile.search import LEVEL
 from cytweedie.progress import tick
 from cytweedie.solver.dispersion import MAX_STEPS, BracketedNewton
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.solve import EXACT_FIT, ProfilePoint, start_from
+from cytweedie.solver.solve import EXACT_FIT, LARGEST_LOG_PHI, ProfilePoint, start_from
 from cytweedie.solver.sums import LinearPredictor, slices
 
 # Differences err by the square of this step, and by the kernel's 1e-10 over that square.
@@ -45,6 +46,44 @@ class _Peak(NamedTuple):
     value: float
     height: float
     curvature: float
+
+
+class _Climb(BracketedNewton):
+    """Newton's method in s, on a likelihood that may rise to a plateau as phi goes to 0.
+
+    There the spread is well below the step, and each row takes one of the two values beside its
+    mean. That is the best law for some data, such as zeros and ones.
+    """
+
+    def __init__(self, means: ProfilePoint, start: float, reach: float) -> None:
+        super().__init__(start, reach)
+        self.means = means
+        self.highest = -math.inf
+        self.descents = 0
+
+    def judge(self, before: float, at: float, after: float, tolerance: float) -> _Peak | None:
+        """The peak, if these three values around `self.at` show it; otherwise move on."""
+        gradient, curvature = (after - before) / (2 * STEP), (after - 2 * at + before) / STEP**2
+        step = -gradient / curvature if curvature < 0 else math.nan
+        is_level = abs(after - at) + abs(before - at) < 1e-9 * STEP * (1 + abs(at))
+        if not math.isfinite(gradient) or (is_level and at < self.highest - LEVEL):
+            self.move(1.0, math.nan)  # the law is too narrow for some row, or the peak was passed
+            return None
+        if is_level or self.high - self.low < STEP / 100:
+            return _Peak(self.means, self.at, 0.0, at, at, 0.0 if is_level else curvature)
+        # What the last step leaves is of third order.
+        if abs(gradient) * step**2 <= tolerance and abs(step) < 20 * STEP:
+            return _Peak(self.means, self.at, step, at, at + gradient * step / 2, curvature)
+        self.highest = max(self.highest, at)
+        self.descents += self.low == -math.inf
+        # Newton's steps only creep towards a plateau, so after three they are doubled each time.
+        self.move(
+            gradient,
+            step * 2 ** max(self.descents - 3, 0)
+            if self.low == -math.inf and gradient < 0
+            else step,
+        )
+        return None
 
 
 def _logliks(
@@ -94,7 +133,10 @@ class RoundedDispersion:
         tick()
         return sums.tolist()
 
-    def _starts(self, point: ProfilePoint, known: Sequence[ProfilePoint]) -> list[BracketedNewton]:
+    def _starts(
+        self, point: ProfilePoint, known: Sequence[ProfilePoint]
+    ) -> list[tuple[float, float]]:
+        """Values of s, each with the longest first step from it."""
         summary = self.problem.summary
         start = start_from(known, point.p).log_phi
         if start is None:
@@ -103,41 +145,29 @@ class RoundedDispersion:
         locked = (2 - point.p) * math.log(self.recording.step) + weight
         # The narrow mode can win only if the variance that it implies is not far out.
         is_rival = point.p < SPIKY_POWER and 0.02 < abs(start - locked) < 1.5
-        return [BracketedNewton(start, 0.5), *[BracketedNewton(locked, 0.02)] * is_rival]
+        return [(start, 0.5), (locked, 0.02)] if is_rival else [(start, 0.5)]
 
     def _climb(
         self, points: list[ProfilePoint], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[_Peak]:
-        """The best peak in s at each p, by Newton's method."""
-        running = [(point, newton) for point in points for newton in self._starts(point, known)]
+        """The best peak in s at each p."""
+        running = [
+            _Climb(point, *start) for point in points for start in self._starts(point, known)
+        ]
         to_raw, around = self.problem.active.to_raw, np.array([-STEP, 0, STEP])
-        peaks: dict[int, _Peak] = {}
+        found = []
         for _ in range(MAX_STEPS):
             if not running:
                 break
-            probes = [Probe(to_raw(x.beta), x.p, newton.at + around) for x, newton in running]
-            asked, running = running, []
-            for (point, newton), (before, at, after) in zip(asked, self._sums(probes), strict=True):
-                gradient = (after - before) / (2 * STEP)
-                curvature = (after - 2 * at + before) / STEP**2
-                step = -gradient / curvature if curvature < 0 else math.nan
-                # Where the spread is well below the step, the likelihood no longer depends on phi.
-                if abs(after - at) + abs(before - at) < 1e-9 * STEP * (1 + abs(at)):
-                    step = curvature = 0.0
-                # What the last step leaves is of third order.
-                is_close = abs(gradient) * step**2 <= tolerance and abs(step) < 0.02
-                if is_close or newton.high - newton.low < STEP / 100:
-                    step = step if is_close else 0.0
-                    peak = _Peak(point, newton.at, step, at, at + gradient * step / 2, curvature)
-                    if id(point) not in peaks or peak.height > peaks[id(point)].height:
-                        peaks[id(point)] = peak
-                elif math.isfinite(at):
-                    newton.move(gradient, step)
-                    running.append((point, newton))
-                elif abs(newton.at) < 600:  # some row is impossible, so widen the distribution
-                    newton.move(1.0, math.nan)
-                    running.append((point, newton))
-        return list(peaks.values())
+            probes = [Probe(to_raw(x.means.beta), x.means.p, x.at + around) for x in running]
+            peaks = [
+                x.judge(*sums, tolerance)
+                for x, sums in zip(running, self._sums(probes), strict=True)
+            ]
+            found += filter(None, peaks)
+            running = [x for x, peak in zip(running, peaks, strict=True) if not peak]
+            running = [x for x in running if abs(x.at) < LARGEST_LOG_PHI]
+        return list({id(x.means): x for x in sorted(found, key=lambda x: x.height)}.values())
 
     def _differentiate(self, peaks: list[_Peak]) -> list[ProfilePoint]:
         summary, to_raw = self.problem.summary, self.problem.active.to_raw

@@ -58,6 +58,12 @@ class Region:
     grid: tuple[float, ...]
     has_zeros: bool
     first: tuple[float, ...]  # are always fitted; the rest of the grid only until the curve falls
+    unsearched: float | None = None  # the range's real lower end, if `low` was raised from there
+
+    def above(self, low: float) -> Region:
+        """The part from one of the grid's powers up."""
+        grid, first = (tuple(p for p in powers if p >= low) for powers in (self.grid, self.first))
+        return Region(low, self.high, grid, self.has_zeros, first, self.low)
 
     @staticmethod
     def of(
@@ -167,9 +173,12 @@ class Search:
                 self._refit_at_jumps()
             powers = self._wanted(drop)
             if not powers:
-                return
+                break
             self.add(powers)
-        self._finish_by_values(drop)
+        best = self.maximum()
+        is_found = self._is_stationary(best) or self.is_edge(best) or best is self._summit
+        if powers or not (is_found or self.is_level()):
+            self._finish_by_values(drop)
 
     def _refit_at_jumps(self) -> None:
         """Refit the lower end of any segment across which the profile seems to jump.

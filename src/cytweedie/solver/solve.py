@@ -49,6 +49,7 @@ class ProfilePoint:
     curvature: float = math.nan
     gamma: Floats = field(default_factory=lambda: UNKNOWN)  # the parameters of log phi
     gamma_slope: Floats = field(default_factory=lambda: UNKNOWN)
+    sharpness: float = math.nan  # the information on log phi
 
     @property
     def log_phi(self) -> float:
@@ -137,6 +138,7 @@ class _Trial:
             curvature=normaliser.pp - second - by_sp * by_sp / by_ss,
             gamma=np.array([mode.evaluated_at + mode.step]),
             gamma_slope=np.array([-by_sp / by_ss]),
+            sharpness=-by_ss,
         )
 
 

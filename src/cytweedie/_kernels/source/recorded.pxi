@@ -60,7 +60,8 @@ cdef Moments moments_by_fourier(double mu, double phi, double p) noexcept nogil:
     cdef double variance = mu * scale / q, bias = 0, cross = 0, spread = 1. / 12
     cdef double j, x, growth, size, real, imaginary, tapered, doubt
     cdef Turn jump, whole
-    cdef int k, done = 0
+    # A peak this narrow has no harmonic that has died away by the last one.
+    cdef int k, done = MOST_HARMONICS if variance < 1e-4 and scale < 1e-2 else 0
     while done < MOST_HARMONICS:
         for k in range(HARMONICS):
             j = done + k + 1
@@ -136,17 +137,25 @@ cdef double log_latent_mean(
     cdef double at = guess if low < guess < high else larger(log_mean, smaller(high, 0) - 2)
     cdef double gap, step = INFINITY, last_step, before = NAN, gap_before = NAN, slope
     cdef Moments moments
+    # Y is nearly normal if it is narrow, and then the mean's fraction is its tail at a half step.
+    cdef double whole = floor(mean), spread = sqrt(phi * exp(p * log(whole + 0.5)))
+    cdef double first_slope = 2 + fabs(log_mean), z, fraction = mean - whole
+    if spread < 0.1 and fraction > 0:
+        z = normal_quantile(log(smaller(fraction, 1 - fraction)))
+        if -z * spread < 0.3:
+            at = log(whole + 0.5 + spread * (z if fraction < 0.5 else -z))
+            first_slope = exp(at - log_mean - 0.5 * z * z - LOG_SQRT_2PI) / spread
     while high - low > 1e-14:
         moments = recorded_moments(w, exp(at), phi, p)
         gap = moments.log_mean - log_mean
         low, high = (low, at) if gap > 0 else (at, high)
         slope = moments.slope
         if slope != slope:
-            slope = (gap - gap_before) / (at - before) if before == before else 2 + fabs(log_mean)
+            slope = (gap - gap_before) / (at - before) if before == before else first_slope
         before, gap_before = at, gap
         last_step, step = step, -gap / slope
         # Newton's method squares the error, unless K's mean is a staircase with sharp corners.
-        if fabs(gap) < 1e-13 or (fabs(gap) + fabs(step) < 1e-7 and slope == moments.slope):
+        if fabs(gap) + fabs(step) < (1e-7 if slope == moments.slope else 1e-9) or fabs(gap) < 1e-13:
             return at + step if low <= at + step <= high else at
         if not (low < at + step < high and fabs(step) < 0.7 * fabs(last_step)):
             step = 0.5 * (low + high) - at
