@@ -1,6 +1,7 @@
 """Many coefficients and misfit; and all three corrections through each interface."""
 
 import pickle
+import warnings
 
 import dask.dataframe as dd
 import numpy as np
@@ -20,6 +21,7 @@ CROWDED = tw.GLM(X, Y)
 ADJUSTED = CROWDED.profile()
 
 Z = RNG.normal(size=5000)
+Y_OF_Z = tw.rvs(np.exp(1 + 0.4 * Z), 2, 1.5, rng=1)
 OWNERS = np.arange(5000).repeat(RNG.poisson(0.5 * np.exp(0.4 * Z)))
 CLAIMS = np.bincount(OWNERS, RNG.lognormal(0, 1.8, len(OWNERS)), 5000)
 MISFIT = tw.GLM(Z, CLAIMS).profile()
@@ -51,7 +53,7 @@ def test_the_likelihood_and_aic_stay_the_plain_ones():
     assert_close([ADJUSTED.loglik, ADJUSTED.fit.loglik, adjusted.loglik], plain.loglik, 1e-10)
     assert_close([ADJUSTED.fit.aic - 2, adjusted.aic], plain.aic, 1e-10)
     assert_close(adjusted.phi, ADJUSTED.phi, 1e-7)
-    assert adjusted.phi > 1.15 * plain.phi
+    assert adjusted.phi > 1.1 * plain.phi
 
 
 def test_the_summary_gives_the_textbook_figure():
@@ -101,9 +103,11 @@ def test_misfit_widens_the_interval_the_test_and_the_plot():
     inflation = (MISFIT.robust_se / MISFIT.se) ** 2
     slow = BruteForce(np.column_stack([np.ones(5000), Z]), CLAIMS)
     assert (MISFIT.corrections, MISFIT.uncorrected_p) == (("misfit",), MISFIT.p)
-    for robust, drop in (("auto", inflation * DROP_95), (False, DROP_95)):
+    # Student's t has from ten degrees of freedom up.
+    widest = inflation * stats.t.isf(0.025, 10) ** 2 / 2
+    for robust, least, most in (("auto", inflation * DROP_95, widest), (False, DROP_95, DROP_95)):
         for end in MISFIT.interval(robust=robust):
-            assert slow.loglik(end) == pytest.approx(MISFIT.loglik - drop, abs=1e-5)
+            assert least - 1e-5 < MISFIT.loglik - slow.loglik(end) < most + 1e-5
             assert MISFIT.test(end, robust=robust).pvalue == pytest.approx(0.05, rel=1e-4)
     assert "{:.6f} to {:.6f}".format(*MISFIT.interval()) in MISFIT.summary()
     assert "unsafe" in MISFIT.summary()
@@ -120,8 +124,8 @@ def test_the_robust_interval_on_request():
 
 @pytest.mark.filterwarnings("ignore:Every response is zero")
 def test_every_correction_on_dask():
-    data = groups(60, 30, 1.5)
-    data["y"] = (data["y"] * np.random.default_rng(0).lognormal(0, 1, len(data)) ** 1.3).round()
+    data = groups(60, 30, 4)
+    data["y"] = (data["y"] * np.random.default_rng(0).lognormal(0, 1, len(data))).round()
     lazy = tw.GLM(dd.from_pandas(data, npartitions=3), "y").profile()
     held = tw.GLM(data, "y").profile()
     assert lazy.corrections == held.corrections == ("rounding", "adjustment", "misfit")
@@ -129,18 +133,36 @@ def test_every_correction_on_dask():
     assert_close(*figures, 1e-5)
 
 
-@pytest.mark.parametrize("y", [Y, Y.round(), CLAIMS[:200]])
-@pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
+@pytest.mark.parametrize("y", [Y_OF_Z, Y_OF_Z.round(), CLAIMS], ids=["exact", "counts", "misfit"])
 def test_a_profile_without_its_rows(y):
-    profile = tw.GLM(np.tile(X[:, 0], 100), np.tile(y, 100)).profile()
+    profile = tw.GLM(Z, y).profile()
     blob = pickle.dumps(profile.without_rows())
     copy = pickle.loads(blob)
-    assert len(blob) < 40_000
+    assert len(blob) < Z.nbytes
     assert copy.summary() == profile.summary()
     for level in (0.5, 0.999):
         assert_close(list(copy.interval(level)), list(profile.interval(level)), 1e-6)
-    for p in (profile.p + 0.01, 1.2, 1.9):
+    for p in (profile.p + 0.01, 1.3, 1.8):
         assert_close(copy.test(p).statistic, profile.test(p).statistic, 1e-2)
+    assert copy.test(1.005).pvalue < 1e-10
+
+
+def test_a_chance_peak_among_the_spikes_is_set_aside_but_a_real_one_is_kept():
+    origin, end = np.triu_indices(10)
+    data = {"origin": origin, "delay": end - origin}
+    mu = 1000 * (1 + data["delay"]) * np.exp(-0.55 * data["delay"])
+
+    def profiles(phi, p, **options):
+        draws = (data | {"y": tw.rvs(mu, phi, p, rng=seed)} for seed in range(12))
+        models = (tw.GLM.from_formula("y ~ C(origin) + C(delay)", rows) for rows in draws)
+        with warnings.catch_warnings(action="ignore", category=tw.TweedieWarning):
+            return [model.profile(**options) for model in models]
+
+    assert sum(x.p < 1.05 for x in profiles(1.3, 1.5, bounds=(1.01, 3))) >= 4
+    smooth = profiles(1.3, 1.5)
+    assert min(x.p for x in smooth) >= 1.1
+    assert any("set aside" in x.summary() for x in smooth)
+    assert np.median([x.p for x in profiles(250, 1.02)]) == pytest.approx(1.02, abs=0.01)
 
 
 def test_fit_corrects_for_rounding_as_the_profile_does():

@@ -97,5 +97,6 @@ def test_a_few_claims_carry_the_doubt_about_the_french_policies():
     profile = model.profile()
     low, high = profile.interval()
     assert profile.corrections == ("misfit",)
-    assert (high - low) / 3.92 == pytest.approx(profile.robust_se, rel=0.01)
+    # 2.228 is Student's t on ten degrees of freedom.
+    assert (high - low) / 2 == pytest.approx(2.228 * profile.robust_se, rel=0.01)
     assert re.search(r"unsafe\. (One row carries|\d rows carry) \d\d%", profile.summary())

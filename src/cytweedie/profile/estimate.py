@@ -334,5 +334,5 @@ def build_profile(
         if likelihood.recording.step
         else (found.unadjusted_p if likelihood.adjusted else point.p),
         _doubts=(*doubts, *[SEVERAL_MAXIMA] * found.several_maxima),
-        _largest_shares=sandwich.largest / sandwich.squares,
+        _sandwich=sandwich,
     )

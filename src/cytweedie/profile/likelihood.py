@@ -6,16 +6,16 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from cytweedie.data.chunk import Chunk, Floats
+from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.distribution.density import logpdf, saddlepoint_error
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
-from cytweedie.profile.rounded import RoundedDispersion
+from cytweedie.profile.rounded import RoundedDispersion, merge_equal_rows
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import TIGHT, ProfilePoint, Start, fit_powers, optimise
 from cytweedie.solver.sums import LinearPredictor, slices
@@ -35,6 +35,14 @@ class Sandwich(NamedTuple):
     squares: float  # their sum, which is (robust_se / se)^2
     fourth_powers: float
     largest: Floats  # squares, in descending order
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """The effective number of rows behind `squares`, for Student's t in place of the normal.
+
+        Under ten, the interval is already as wide as a wild row can make it, so ten is the least.
+        """
+        return max(10.0, self.squares**2 / self.fourth_powers)
 
     def merge(self, other: Sandwich) -> Sandwich:
         largest = np.sort(np.concatenate([self.largest, other.largest]))[::-1][:LARGEST_ROWS]
@@ -61,6 +69,10 @@ class ModelLikelihood:
     def precision(self) -> float:
         # Slopes are exact to about 1e-12 of the curvature, unless they come from differences.
         return 1e-6 if self.recording.step or self.adjusted else 2e-8
+
+    @cached_property
+    def _merged(self) -> Rows:
+        return self.problem.rows.map(merge_equal_rows)
 
     def evaluate(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
@@ -98,7 +110,7 @@ class ModelLikelihood:
         n_absorbed = len(self.problem.active.raw) if self.adjusted else 0
         if not self.recording.step:
             return fit(self.method, tolerance, n_absorbed)
-        dispersion = RoundedDispersion(self.problem, self.recording, n_absorbed)
+        dispersion = RoundedDispersion(self.problem, self._merged, self.recording, n_absorbed)
         return dispersion.maximise(fit(None, tolerance), known, tolerance)
 
     def _less_determinant(self, points: list[ProfilePoint]) -> list[ProfilePoint]:

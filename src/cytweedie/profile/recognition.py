@@ -109,12 +109,12 @@ def _on_grid(values: Floats, step: float | Floats, error: float) -> NDArray[np.b
     return (gaps <= LEEWAY * error + NOISE * step) | (values < TRACE * step)
 
 
-def _shortest(step: float, values: Floats, error: float) -> float:
-    """The decimal of fewest digits that fits these values as well as `step` does."""
+def _shortest(step: float, values: Floats, error: float, doubt: float) -> float:
+    """The shortest decimal within `doubt` that fits these values as well as `step` does."""
     fits = np.count_nonzero(_on_grid(values, step, error / LEEWAY))
     for digits in range(6):
         short = float(f"{step:.{digits}e}")
-        is_near = abs(short - step) <= error + SLACK * step
+        is_near = abs(short - step) <= doubt
         if is_near and np.count_nonzero(_on_grid(values, short, error / LEEWAY)) >= 0.99 * fits:
             return short
     return step
@@ -152,8 +152,9 @@ def _first_step(tally: Tally, error: float) -> float:
                 continue
             hits, misses = counts[is_tried & fits].sum(), counts[is_tried & ~fits].sum()
             chance = min(2 * (LEEWAY * error / step + NOISE), 1)
-            if hits and special.betainc(hits, misses + 1, chance) < 1e-6:
-                return _shortest(_refined(step, tally.values, error), tally.values, error)
+            if (is_tried & fits).sum() > 1 and special.betainc(hits, misses + 1, chance) < 1e-6:
+                step = _refined(step, tally.values, error)
+                return _shortest(step, tally.values, error, error + NOISE * step / REACH)
     return 0.0
 
 
@@ -196,7 +197,7 @@ def _candidate(tally: Tally, n_positive: float, error: float = 0.0) -> Recording
             is_converted = precision > 2 * NOISE * step
             return Recording(step, precision=float(f"{precision:.6g}") if is_converted else 0.0)
     if precision and _calls_for_correction(tally, precision, n_positive):
-        return Recording(_shortest(precision, tally.values, 0))
+        return Recording(_shortest(precision, tally.values, 0, SLACK * precision))
     return Recording()
 
 

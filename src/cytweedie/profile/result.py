@@ -18,6 +18,7 @@ from cytweedie.display import Summary
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import check_choice
 from cytweedie.profile import plot
+from cytweedie.profile.likelihood import Sandwich
 from cytweedie.profile.search import ANCHORS, ANCHORS_WITHOUT_ZEROS, RIVAL, Search
 from cytweedie.profile.segment import NARROW
 from cytweedie.progress import Setting
@@ -61,7 +62,7 @@ class Interval:
 
 
 class PowerTest(NamedTuple):
-    """Twice the drop in log-likelihood, and its chi-squared tail on one degree of freedom."""
+    """Twice the drop in log-likelihood, and its tail: chi-squared's, or F's if it is robust."""
 
     statistic: float
     pvalue: float
@@ -134,7 +135,7 @@ class Profile:
     _search: Search
     _uncorrected: Callable[[], float] | float  # a second search, which is run only if asked for
     _doubts: tuple[str, ...]  # about the model, as opposed to the shape of its profile
-    _largest_shares: Floats  # of the sandwich variance, by row
+    _sandwich: Sandwich
     fit: Fit | None = None
     means_fixed: bool = False
     inference: bool = True  # False where the curve is not a likelihood, so has no interval
@@ -158,27 +159,35 @@ class Profile:
         search.detach()
         return replace(self, _search=search, _uncorrected=self.uncorrected_p)
 
-    def _inflation(self, robust: Setting) -> float:
-        """What the likelihood ratio is divided by: the sandwich variance over the model's."""
+    def _is_robust(self, robust: Setting) -> bool:
         check_choice("robust", robust, (True, False, "auto"))
         if not self.inference:
             raise ValueError(
                 "this profile has no likelihood-ratio interval or test: "
                 "its means were not fitted by maximum likelihood to these rows"
             )
-        if not ("misfit" in self.corrections if robust == "auto" else robust):
-            return 1.0
-        if math.isnan(self.robust_se):
+        if robust is True and math.isnan(self.robust_se):
             raise ValueError("there is no sandwich error at a maximum that is level or on a bound")
-        return (self.robust_se / self.se) ** 2
+        return "misfit" in self.corrections if robust == "auto" else robust
+
+    def _drop(self, level: float, is_robust: bool) -> float:
+        """How far below the maximum an interval ends."""
+        z, sandwich = normal_score(level), self._sandwich
+        if not is_robust:
+            return z**2 / 2
+        return (
+            sandwich.squares
+            * special.stdtrit(sandwich.degrees_of_freedom, (1 - level) / 2) ** 2
+            / 2
+        )
 
     def interval(self, level: float = 0.95, *, robust: Setting = "auto") -> Interval:
         """The likelihood-ratio interval, with its ends solved on the evaluated profile.
 
-        A `robust` one has its cut-off multiplied by (robust_se / se)^2. By default it is used if
-        "misfit" is among the `corrections`.
+        A `robust` one has its cut-off multiplied by (robust_se / se)^2, and taken from Student's t
+        since that ratio is itself uncertain. It is the default if "misfit" is among `corrections`.
         """
-        drop = self._inflation(robust) * normal_score(level) ** 2 / 2
+        drop = self._drop(level, self._is_robust(robust))
         if drop == DROP_95 and "misfit" not in self.corrections:  # the search has solved it
             return self._interval_95
         self._search.refine(drop)
@@ -187,7 +196,7 @@ class Profile:
     @cached_property
     def _interval_95(self) -> Interval:
         """The default one, as the fits so far draw it, which is close enough to raise doubts."""
-        return self._interval_at(DROP_95 * (self._inflation("auto") if self.inference else 1), 0.95)
+        return self._interval_at(self._drop(0.95, "misfit" in self.corrections), 0.95)
 
     def _interval_at(self, drop: float, level: float) -> Interval:
         search = self._search
@@ -202,14 +211,18 @@ class Profile:
 
     def test(self, p: float, *, robust: Setting = "auto") -> PowerTest:
         """The likelihood-ratio test that the power is `p`; `robust` is as in `interval`."""
-        inflation, search = self._inflation(robust), self._search
+        is_robust, search = self._is_robust(robust), self._search
         if not 1 < p <= 1000:
             raise ValueError(f"the power to test must be above 1 and at most 1000, not {p!r}")
         if p >= 2 and search.region.has_zeros:
             if self.resolution:
                 raise ValueError("with zeros among the responses, the means need p below 2")
             return PowerTest(math.inf, 0.0)  # zeros are impossible there
-        statistic = max(2 * (search.best.loglik - search.loglik(float(p))), 0.0) / inflation
+        statistic = max(2 * (search.best.loglik - search.loglik(float(p))), 0.0)
+        if is_robust:
+            statistic /= self._sandwich.squares
+            tail = special.fdtrc(1, self._sandwich.degrees_of_freedom, statistic)
+            return PowerTest(statistic, float(tail))
         return PowerTest(statistic, float(special.chdtrc(1, statistic)))
 
     @property
@@ -286,7 +299,7 @@ class Profile:
 
     def _remarks(self) -> Iterator[str]:
         if "misfit" in self.corrections:
-            shares = self._largest_shares.cumsum()
+            shares = self._sandwich.largest.cumsum() / self._sandwich.squares
             few = min(int(np.searchsorted(shares, 0.5)), len(shares) - 1)
             rows = "One row carries" if few == 0 else f"{few + 1} rows carry"
             yield (
@@ -348,14 +361,14 @@ class Profile:
         """
         search, drop, bands = self._search, normal_score(level) ** 2 / 2, {}
         if self.inference:
-            inflation, interval = self._inflation(robust), self.interval(level, robust=robust)
-            label = f"{100 * level:g}% {'robust ' * (inflation != 1)}interval: "
+            is_robust, interval = self._is_robust(robust), self.interval(level, robust=robust)
+            label = f"{100 * level:g}% {'robust ' * is_robust}interval: "
             label += "{:.4f} to {:.4f}".format(*interval)
             label += ", cut off" * (interval.low_cut_off or interval.high_cut_off)
             bands = {(interval.low, interval.high): label} | dict.fromkeys(
                 interval.other_pieces, ""
             )
-            drop *= inflation
+            drop = self._drop(level, is_robust)
         depth = math.inf if whole else plot.DEPTH * drop
         search.extend(depth if self.resolution or not whole else 0)
         top = search.best.loglik

@@ -8,14 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cytweedie.data.chunk import Chunk, Floats
+from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
-from cytweedie.profile.search import LEVEL
 from cytweedie.progress import tick
 from cytweedie.solver.dispersion import MAX_STEPS, BracketedNewton
 from cytweedie.solver.problem import Problem
@@ -66,7 +65,7 @@ class _Climb(BracketedNewton):
         gradient, curvature = (after - before) / (2 * STEP), (after - 2 * at + before) / STEP**2
         step = -gradient / curvature if curvature < 0 else math.nan
         is_level = abs(after - at) + abs(before - at) < 1e-9 * STEP * (1 + abs(at))
-        if not math.isfinite(gradient) or (is_level and at < self.highest - LEVEL):
+        if not math.isfinite(gradient) or (is_level and at < self.highest - 1e-6):
             self.move(1.0, math.nan)  # the law is too narrow for some row, or the peak was passed
             return None
         if is_level or self.high - self.low < STEP / 100:
@@ -86,6 +85,24 @@ class _Climb(BracketedNewton):
         return None
 
 
+def merge_equal_rows(chunk: Chunk) -> Chunk:
+    """The distinct rows with their frequencies. Counts by category have very few."""
+
+    def keys(rows: Chunk) -> list[Any]:
+        vectors = [*rows.columns.dense, *rows.columns.codes, rows.offset, rows.weights, rows.y]
+        return [vector for vector in vectors if vector is not None]
+
+    # A vector whose first values all differ shows at once that sorting would not pay.
+    heads = [vector[:256] for vector in keys(chunk)]
+    if chunk.columns.sparse is not None or any(len(np.unique(x)) == len(x) for x in heads):
+        return chunk
+    chunk = chunk.take(np.lexsort(keys(chunk)))
+    changes = np.logical_or.reduce([key[1:] != key[:-1] for key in keys(chunk)])
+    starts = np.flatnonzero(np.concatenate([[True], changes]))
+    counts = np.ones(len(chunk.y)) if chunk.frequencies is None else chunk.frequencies
+    return replace(chunk.take(starts), frequencies=np.add.reduceat(counts, starts))
+
+
 def _logliks(
     chunk: Chunk, linear: LinearPredictor, recording: Recording, share: float, probes: list[Probe]
 ) -> Floats:
@@ -99,18 +116,22 @@ def _logliks(
         weights = 1.0 if part.weights is None else part.weights
         steps = recording.steps(weights)
         for row, (raw, p, log_phis) in zip(sums, probes, strict=True):
-            mu, phi = linear.means(part, raw), np.exp(log_phis)[:, None] / weights
-            terms = recording.log_probability(part.y, mu, phi, p, steps)
-            if share:
-                variance = np.maximum(recording.variance(mu, phi, p, steps), 1e-300)
-                terms += share / 2 * (np.log(variance * weights) - p * np.log(mu))
-            row += (terms if part.frequencies is None else terms * part.frequencies).sum(axis=1)
+            mu = linear.means(part, raw)
+            # The kernel's table has one variable for a single phi, and else two, to be shared.
+            for k in range(len(row)) if part.weights is None else [slice(None)]:
+                phi = np.exp(log_phis[k])[..., None] / weights
+                terms = recording.log_probability(part.y, mu, phi, p, steps)
+                if share:
+                    variance = np.maximum(recording.variance(mu, phi, p, steps), 1e-300)
+                    terms += share / 2 * (np.log(variance * weights) - p * np.log(mu))
+                row[k] += (terms if part.frequencies is None else terms * part.frequencies).sum(-1)
     return sums
 
 
 @dataclass(frozen=True)
 class RoundedDispersion:
     problem: Problem
+    merged: Rows  # its rows, after `merge_equal_rows`
     recording: Recording
     n_absorbed: float  # coefficients for which the likelihood is adjusted
 
@@ -129,7 +150,7 @@ class RoundedDispersion:
     def _sums(self, probes: list[Probe]) -> list[list[float]]:
         problem = self.problem
         share = self.n_absorbed / problem.summary.count
-        sums = problem.rows.reduce(_logliks, problem.linear, self.recording, share, probes)
+        sums = self.merged.reduce(_logliks, problem.linear, self.recording, share, probes)
         tick()
         return sums.tolist()
 

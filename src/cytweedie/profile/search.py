@@ -32,7 +32,7 @@ LOOSE = 1e-4  # the tolerance of the scan's fits, which only have to place the n
 # and one WELL_BELOW it (a likelihood ratio of 1e-11) is ignored, as is the curve beyond.
 RIVAL = 5.414
 WELL_BELOW = 25.0
-LEVEL = 1e-6  # a profile that varies by less than this has no peak, only rounding error
+LEVEL = 10 * LOOSE  # a profile that varies by less has no peak, only the errors of its fits
 
 SMOOTH_ROUNDS = 4  # a smooth profile is confirmed in fewer; after these, look for jumps
 MOST_ROUNDS = 16  # then Brent's methods take over
@@ -306,6 +306,9 @@ class Search:
         for segment in self.segments:
             if segment.left.p <= p <= segment.right.p:
                 return segment.loglik(segment.position(p))
+        nearest = min(self.converged, key=lambda point: abs(point.p - p))
+        if nearest.loglik < self.best.loglik - WELL_BELOW:  # any test rejects, so a tangent will do
+            return nearest.loglik - abs(nearest.slope * (p - nearest.p))
         raise ValueError(f"this profile holds no rows, and was not fitted around p = {p!r}")
 
     def trace(self, low: float, high: float) -> Floats:
@@ -321,8 +324,8 @@ class Search:
         return np.array(points).T
 
     def detach(self) -> None:
-        """Fit the whole grid, and closely wherever an interval could end; then drop the rows."""
-        self.extend(math.inf)
+        """Fit far down the curve, and closely wherever an interval could end; then drop the rows."""
+        self.extend(3 * WELL_BELOW)
         for _ in range(3 if self.likelihood is not None else 0):
             floor = self.best.loglik - 2 * WELL_BELOW
             high = [x for x in self.segments if max(x.left.loglik, x.right.loglik) > floor]

@@ -176,7 +176,8 @@ cdef inline double log_zero_probability(
 cdef enum:
     SIDE = 8  # nodes along each side of a cell
     ROOTS = 64  # uncut cells along each side of the whole table
-    MOST_CELLS = 8192
+    MOST_CELLS = 8192  # 8 MB for each thread, at the most
+    MOST_CUTS = 7  # a cell is then a tenth as wide as a spike at p = 1.01
 
 cdef const double CELL_WIDTH = 1
 # On the coefficients of highest degree, which are some twenty times the error.
@@ -206,22 +207,29 @@ cdef struct Cell:
 
 cdef struct CellTable:
     double p
+    double log_phi  # if all rows share it, so that a cell needs one line of nodes; else infinite
     int32_t used
     int32_t[ROOTS * ROOTS] roots
     Cell[MOST_CELLS] cells  # memory that is never touched costs nothing
 
 
 cdef void build_square(
-    Workspace* w, Cell* cell, double p, double log_mean, double log_phi, double half_width
+    Workspace* w, const CellTable* table, Cell* cell, double log_mean, double log_phi,
+    double half_width,
 ) noexcept nogil:
     cdef double[2][SIDE][SIDE] values
     cdef double[SIDE][SIDE] partial
-    cdef double phi, guess, doubt = 0
+    cdef double phi, guess, p = table.p, doubt = 0
+    cdef bint is_line = table.log_phi != INFINITY
     cdef double* row
     cdef int i, j, k, output
     for i in range(SIDE):
-        phi, row = exp(log_phi + half_width * cell_nodes[i]), values[0][i]
+        phi = exp(table.log_phi if is_line else log_phi + half_width * cell_nodes[i])
+        row = values[0][i]
         for j in range(SIDE):
+            if i and is_line:
+                row[j], values[1][i][j] = values[0][0][j], values[1][0][j]
+                continue
             guess = row[j - 1] if j else NAN
             if i:  # as the row before moved
                 guess = values[0][i - 1][j] + (guess - values[0][i - 1][j - 1] if j else 0.)
@@ -240,7 +248,7 @@ cdef void build_square(
     memset(cell.quarters, 0, sizeof(cell.quarters))
 
 
-cdef inline double chebyshev_sum(const double* c, double x) noexcept nogil:
+cdef inline double sum_of_eight(const double* c, double x) noexcept nogil:
     """Of eight terms, with T(4 + k) = 2 T(4) T(k) - T(4 - k), which spares a long recurrence."""
     cdef double second = 2 * x * x - 1
     cdef double third = x * (2 * second - 1), fourth = 2 * second * second - 1
@@ -263,7 +271,7 @@ cdef inline double read_square(const double* series, double u, double v) noexcep
         for i in range(1, SIDE):
             total += terms[i] * c[i * (SIDE // LANES) + k]
         (<Lanes*>row)[k] = total
-    return chebyshev_sum(row, u)
+    return sum_of_eight(row, u)
 
 
 cdef double look_up(
@@ -279,12 +287,12 @@ cdef double look_up(
     for _ in range(cuts + 1):
         if not place[0]:
             if table.used == MOST_CELLS:  # start afresh: no cell depends on the others
-                clear_cells(table, table.p)
+                clear_cells(table, table.p, table.log_phi)
                 return look_up(w, table, cuts, log_mean, log_phi, of_zero)
             place[0] = table.used
             table.used += 1
             build_square(
-                w, &table.cells[place[0]], table.p, exact_centre(log_mean, u, half),
+                w, table, &table.cells[place[0]], exact_centre(log_mean, u, half),
                 exact_centre(log_phi, v, half), half,
             )
         cell = &table.cells[place[0]]
@@ -300,39 +308,44 @@ cdef inline double exact_centre(double at, double place, double half) noexcept n
     return half * rint(at / half - place)
 
 
-cdef inline void clear_cells(CellTable* table, double p) noexcept nogil:
-    table.p, table.used = p, 1
+cdef inline void clear_cells(CellTable* table, double p, double log_phi) noexcept nogil:
+    table.p, table.log_phi, table.used = p, log_phi, 1
     memset(table.roots, 0, sizeof(table.roots))
 
 
-cdef int allowed_cuts(const Block* b) noexcept nogil:
-    """-1 for no table. Each cut needs up to four times the nodes, and so as many more rows."""
+cdef int allowed_cuts(const Block* b, bint is_line) noexcept nogil:
+    """-1 for no table. It pays with eight rows a node, and each cut multiplies the nodes."""
     cdef int cuts = -1
     cdef double rows = b.total_rows if b.same_p else 0
-    while rows >= 8 * SIDE * SIDE and cuts < 5:
-        cuts, rows = cuts + 1, rows / 4
+    while rows >= 8 * SIDE * (1 if is_line else SIDE) and cuts < MOST_CUTS:
+        cuts, rows = cuts + 1, rows / (2 if is_line else 4)
     return cuts
 
 
 cdef void recorded_block(Workspace* w, const Block* b, Output out) noexcept nogil:
     """LOG_RECORDED, LATENT_MEAN or RECORDED_VARIANCE, where b.mu is the mean of the record."""
     cdef double[BLOCK] count, log_mean, log_phi, mu, phi
-    cdef int i, cuts = allowed_cuts(b)
     cdef bint of_zero, is_likelihood = b.operation == LOG_RECORDED
-    cdef double value, log_step
-    if cuts >= 0 and w.cells == NULL:
-        w.cells = malloc(sizeof(CellTable))
-        if w.cells != NULL:
-            (<CellTable*>w.cells).p = NAN
-    cdef CellTable* table = <CellTable*>w.cells if cuts >= 0 else NULL
-    if table != NULL and table.p != b.p[0]:
-        clear_cells(table, b.p[0])
+    cdef double value, log_step, shared = INFINITY
+    cdef int i
     for i in range(b.n):
         log_step = vlog(b.extra[i])
         count[i] = (b.y[i] / b.extra[i] + ROUNDER) - ROUNDER if is_likelihood else 1.
         log_mean[i] = vlog(larger(b.mu[i], 1e-300)) - log_step
         log_phi[i] = vlog(b.phi[i]) + (b.p[i] - 2) * log_step
         phi[i] = vexp(log_phi[i])
+    if b.same_phi:
+        shared = log_phi[0]
+        for i in range(b.n):
+            shared = shared if log_phi[i] == shared else INFINITY
+    cdef int cuts = allowed_cuts(b, shared != INFINITY)
+    if cuts >= 0 and w.cells == NULL:
+        w.cells = malloc(sizeof(CellTable))
+        if w.cells != NULL:
+            (<CellTable*>w.cells).p = NAN
+    cdef CellTable* table = <CellTable*>w.cells if cuts >= 0 else NULL
+    if table != NULL and not (table.p == b.p[0] and table.log_phi == shared):
+        clear_cells(table, b.p[0], shared)
     for i in range(b.n):
         mu[i], of_zero = NAN, count[i] == 0
         if is_undefined(b.y[i], b.mu[i], b.phi[i], b.p[i]) or not (
