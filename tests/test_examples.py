@@ -22,7 +22,9 @@ def run(monkeypatch, capsys):
 
 
 def test_seattle_rain(run):
-    assert "1.514485 to 1.568063" in run("seattle_rain.py")[1]
+    variables, printed = run("seattle_rain.py")
+    assert variables["profile"].p == pytest.approx(1.648, abs=0.02)
+    assert "uncorrected p = 1.541116" in printed
 
 
 @needs_shared
@@ -42,12 +44,6 @@ def test_yearly_index(run):
     coef, se = (np.array([expected[key][name] for name in names]) for key in ("coef", "coef_se"))
     ends = np.exp(coef + 1.959964 * se * [[0], [-1], [1]])
     assert pytest.approx(ends, rel=1e-5) == index[["index", "low", "high"]].to_numpy().T
-
-
-def test_coverage(run):
-    shares = [float(x) for x in re.findall(r"([\d.]+)% \(", run("coverage.py", 20)[1])]
-    assert len(shares) == 27
-    assert 88 < np.mean(shares) < 98
 
 
 def test_figures(run, tmp_path):

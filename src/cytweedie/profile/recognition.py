@@ -103,7 +103,7 @@ def common_step(values: Floats) -> float:
     return 0.0
 
 
-def _on_grid(values: Floats, step: float | Floats, error: float) -> NDArray[np.bool_]:
+def _on_grid(values: float | Floats, step: float | Floats, error: float) -> NDArray[np.bool_]:
     """Which values are within `error` of a multiple of the step, or are traces."""
     gaps = np.abs(values - step * np.rint(values / step))
     return (gaps <= LEEWAY * error + NOISE * step) | (values < TRACE * step)
@@ -142,8 +142,10 @@ def _first_step(tally: Tally, error: float) -> float:
         window = anchor + (error + NOISE * anchor) * np.linspace(-1, 1, 16 * REACH)
         for multiple in range(1, NEAR_ZERO + 1):
             steps = window[window > 2 * LEEWAY * error * multiple] / multiple
+            for value in values[counts > 1][:6].tolist():  # spares the next line most of its work
+                steps = steps[_on_grid(value, steps, error)]
             if not len(steps):
-                break
+                continue
             fitting = _on_grid(values, steps[:, None], error) @ counts
             best = steps[fitting == fitting.max()]
             step = float(best[len(best) // 2])

@@ -60,8 +60,9 @@ class _Climb(BracketedNewton):
         self.highest = -math.inf
         self.descents = 0
 
-    def judge(self, before: float, at: float, after: float, tolerance: float) -> _Peak | None:
+    def judge(self, values: list[float], tolerance: float) -> _Peak | None:
         """The peak, if these three values around `self.at` show it; otherwise move on."""
+        before, at, after = values
         gradient, curvature = (after - before) / (2 * STEP), (after - 2 * at + before) / STEP**2
         step = -gradient / curvature if curvature < 0 else math.nan
         is_level = abs(after - at) + abs(before - at) < 1e-9 * STEP * (1 + abs(at))
@@ -176,13 +177,13 @@ class RoundedDispersion:
             _Climb(point, *start) for point in points for start in self._starts(point, known)
         ]
         to_raw, around = self.problem.active.to_raw, np.array([-STEP, 0, STEP])
-        found = []
+        found: list[_Peak] = []
         for _ in range(MAX_STEPS):
             if not running:
                 break
             probes = [Probe(to_raw(x.means.beta), x.means.p, x.at + around) for x in running]
             peaks = [
-                x.judge(*sums, tolerance)
+                x.judge(sums, tolerance)
                 for x, sums in zip(running, self._sums(probes), strict=True)
             ]
             found += filter(None, peaks)

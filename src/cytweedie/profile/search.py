@@ -324,7 +324,7 @@ class Search:
         return np.array(points).T
 
     def detach(self) -> None:
-        """Fit far down the curve, and closely wherever an interval could end; then drop the rows."""
+        """Fit far down the curve, closely where an interval could end; then drop the rows."""
         self.extend(3 * WELL_BELOW)
         for _ in range(3 if self.likelihood is not None else 0):
             floor = self.best.loglik - 2 * WELL_BELOW
