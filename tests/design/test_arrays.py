@@ -12,7 +12,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from cytweedie.design import MAX_COEFFICIENTS, Design, read_arrays, read_formula
+from cytweedie.design import (
+    MAX_COEFFICIENTS,
+    design_from_json,
+    design_to_json,
+    read_arrays,
+    read_formula,
+)
 
 LIBRARIES = {
     "pandas": lambda f: f,
@@ -46,7 +52,7 @@ def test_matrices(convert, expand):
     assert_array_equal(expand(design, chunk.columns)[:, 1:], X[[0, 1, 3]])
     assert_array_equal(chunk.frequencies, [1, 2, 1])
     assert chunk.left_out == 1
-    loaded = Design.from_dict(json.loads(json.dumps(design.to_dict())))
+    loaded = design_from_json(json.loads(json.dumps(design_to_json(design))))
     for new in (X[:2], sparse.csr_array(X[:2]), X[:0]):
         assert_array_equal(expand(loaded, loaded.encode(new)[0])[:, 1:], X[: new.shape[0]])
     with pytest.raises(ValueError, match="'x0' is missing or infinite in 1 row, first at row 2"):
@@ -239,9 +245,9 @@ def test_too_many_levels_are_refused():
 def test_arrays_need_no_optional_library():
     script = """
 import sys
-from cytweedie.design import Design, read_arrays
+from cytweedie.design import design_from_json, design_to_json, read_arrays
 design, _ = read_arrays({"a": ["u", "v"], "x": [1, 2]}, [1, 2])
-Design.from_dict(design.to_dict()), read_arrays([[1], [2]], [1, 2])
+design_from_json(design_to_json(design)), read_arrays([[1], [2]], [1, 2])
 assert not {"pandas", "narwhals", "formulaic", "dask", "pyarrow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cytweedie.design import Design, read_formula
+from cytweedie.design import design_from_json, design_to_json, read_formula
 
 CONTEXT = {"knots": [1.5, 2.0], "pd": pd, "power": 2, "bins": np.array([0, 2, np.inf])}
 FORMULAS = [
@@ -59,9 +59,9 @@ def test_agrees_with_formulaic(terms, frame, expand):
     assert_allclose(expand(design, chunk.columns), expected.to_numpy(float), atol=1e-13)
     assert_array_equal(chunk.y, frame.y)
 
-    saved = json.loads(json.dumps(design.to_dict(), allow_nan=False))
+    saved = json.loads(json.dumps(design_to_json(design), allow_nan=False))
     new = frame.iloc[7:2:-1, :0:-1]
-    for copy in (design, Design.from_dict(saved), pickle.loads(pickle.dumps(design))):
+    for copy in (design, design_from_json(saved), pickle.loads(pickle.dumps(design))):
         assert copy.names == design.names
         assert_allclose(
             expand(copy, copy.encode(new)[0]), expected.to_numpy(float)[7:2:-1], atol=1e-13
@@ -194,7 +194,7 @@ def test_a_function_from_the_context_cannot_be_saved(frame):
     design, rows = read_formula("y ~ double(x)", frame, context={"double": double})
     assert_array_equal(rows.chunks[0].columns.dense[0], 2 * frame.x)
     with pytest.raises(ValueError, match=r"cannot be saved.*double"):
-        design.to_dict()
+        design_to_json(design)
 
 
 def test_dates_as_levels_survive_saving(frame, expand):
@@ -202,7 +202,7 @@ def test_dates_as_levels_survive_saving(frame, expand):
     terms = "C(day) + C(day.dt.to_period('M')) + C(day.dt.date)"
     expected = formulaic.model_matrix(terms, frame)
     design, _ = read_formula(f"y ~ {terms}", frame)
-    loaded = Design.from_dict(json.loads(json.dumps(design.to_dict())))
+    loaded = design_from_json(json.loads(json.dumps(design_to_json(design))))
     assert loaded.names == tuple(expected.columns)
     assert_array_equal(expand(loaded, loaded.encode(frame)[0]), expected)
 
@@ -224,10 +224,10 @@ def test_a_saved_design_loads_in_a_fresh_process(frame):
     design, _ = read_formula("y ~ poly(x, 2) + np.log(scale(z) + 9)", frame, context={"np": np})
     script = """
 import json, sys
-from cytweedie.design import Design
-columns, _ = Design.from_dict(json.load(sys.stdin)).encode({"x": 0.5, "z": 2})
+from cytweedie.design import design_from_json
+columns, _ = design_from_json(json.load(sys.stdin)).encode({"x": 0.5, "z": 2})
 print([column.item() for column in columns.dense])
 """
-    saved = json.dumps(design.to_dict())
+    saved = json.dumps(design_to_json(design))
     printed = subprocess.check_output([sys.executable, "-c", script], input=saved, text=True)
     assert json.loads(printed) == [c.item() for c in design.encode({"x": 0.5, "z": 2})[0].dense]

@@ -5,19 +5,27 @@
 `design` takes rows through these steps, and repeats them on new rows.
 """
 
-from cytweedie.data.pairing import is_dask
+from cytweedie.design import saved_values
 from cytweedie.design.design import Design
 from cytweedie.design.encoding import Category
 from cytweedie.design.factors import MAX_COEFFICIENTS
 from cytweedie.design.reading import read_arrays, read_formula
-from cytweedie.design.saved import parse_formula
+from cytweedie.design.saved import (
+    design_from_json,
+    design_to_json,
+    parse_formula,
+    unlisted_expressions,
+)
 
 __all__ = [
     "MAX_COEFFICIENTS",
     "Category",
     "Design",
-    "is_dask",
+    "design_from_json",
+    "design_to_json",
     "parse_formula",
     "read_arrays",
     "read_formula",
+    "saved_values",
+    "unlisted_expressions",
 ]

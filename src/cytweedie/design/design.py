@@ -242,18 +242,6 @@ class Design:
     def __repr__(self) -> str:
         return f"<Design of {self.response!r} with {len(self.names)} coefficients>"
 
-    def to_dict(self) -> dict[str, Any]:
-        from cytweedie.design.saved import design_to_json
-
-        return design_to_json(self)
-
-    @staticmethod
-    def from_dict(saved: dict[str, Any]) -> Design:
-        from cytweedie.design.saved import design_from_json
-        from cytweedie.results.version_1 import migrated_design
-
-        return design_from_json(migrated_design(saved) if "layout" in saved else saved, True)
-
     def materialise(self, X: Any) -> Any:
         """New rows in a form that can be read again: a lazy frame may reorder them each time."""
         return materialise(X, self.source.columns or ())

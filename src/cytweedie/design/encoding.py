@@ -27,8 +27,8 @@ from cytweedie.design.factors import (
 INTERCEPT = "Intercept"
 
 # A joint code also pays for its cells that have no coefficient; past both limits CSR is cheaper.
-_FREE_CELLS = 256
-_CELLS_PER_COEFFICIENT = 4
+FREE_CELLS = 256
+CELLS_PER_COEFFICIENT = 4
 
 Arrays = Mapping[str, Any]  # for each factor, its matrix of numbers or its codes
 
@@ -112,7 +112,7 @@ class Product:
         if not self.from_sparse and not any(coding.n_levels for coding in self.codings):
             return "dense"
         indicators = self.scale == 1 and all(coding.is_indicator for coding in self.codings)
-        compact = self.n_cells <= max(_FREE_CELLS, _CELLS_PER_COEFFICIENT * self.width)
+        compact = self.n_cells <= max(FREE_CELLS, CELLS_PER_COEFFICIENT * self.width)
         return "codes" if indicators and compact else "sparse"
 
     def unshifted(self) -> Product:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cytweedie.design.design import Design
-from cytweedie.design.encoding import Coding, Product
+from cytweedie.design.encoding import CELLS_PER_COEFFICIENT, FREE_CELLS, Coding, Product
 from cytweedie.design.factors import MAX_COEFFICIENTS
 from cytweedie.design.reading import MatrixSource, TableSource
 from cytweedie.design.saved_values import (
@@ -30,6 +30,8 @@ from cytweedie.design.saved_values import (
     to_json,
 )
 from cytweedie.design.shifts import shifted_encoding
+
+MAX_LABEL_SIZE = 2 * 10**8  # a hundred times what the most coefficients take, at 50 letters each
 
 # By their keys, the states of poly(raw=True), poly, scale, bs, and cr or cc.
 _SPLINE = {"lower_bound", "upper_bound", "knots"}
@@ -163,7 +165,9 @@ def design_from_json(saved: Any, trusted: bool = False) -> Design:
         scale, sparse = number(saved["scale"], "scale"), of_type(saved["sparse"], bool, "sparse")
         return Product(term, codings, scale, sparse)
 
-    products = [p for p in map(product, of_type(saved["products"], list, "products")) if p.width]
+    listed = of_type(saved["products"], list, "products")
+    check(_label_size(listed, factors, levels) <= MAX_LABEL_SIZE, "the size of the labels")
+    products = [p for p in map(product, listed) if p.width]
     encoding = shifted_encoding(products, levels, intercept)
     parsed, offset, weights = getattr(source, "parsed", None), saved["offset"], saved["weights"]
     check({type(offset), type(weights)} <= {bool, str}, "offset or weights")
@@ -178,6 +182,17 @@ def design_from_json(saved: Any, trusted: bool = False) -> Design:
         weights is not False,
         weights if isinstance(weights, str) else None,
     )
+
+
+def _label_size(products: list[Any], factors: list[str], levels: dict[str, list[Any]]) -> int:
+    """A bound on the characters in the joint names of all cells, before any is written out."""
+    longest = [len(f) + max(map(len, map(str, levels.get(f, [""])))) for f in factors]
+    size = 0
+    for codings in (product["codings"] for product in products):
+        width = math.prod(max(len(coding["labels"]), 1) for coding in codings)
+        lengths = (longest[c["factor"]] + max(map(len, c["labels"]), default=0) for c in codings)
+        size += max(FREE_CELLS, CELLS_PER_COEFFICIENT * width) * sum(lengths)
+    return size
 
 
 def _levels(saved: Any) -> list[Any]:

@@ -285,7 +285,11 @@ class Fit:
         return matrix if sparse else matrix.toarray()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fit as JSON, which `cytweedie.load` reads."""
+        """Write the fit as JSON, which `cytweedie.load` reads.
+
+        It warns if the formula will need `load(path, trusted=True)`, and refuses one that depends
+        on other rows or on a function that cannot be imported.
+        """
         storage.write(self.__getstate__(), path)
 
     def _weights(self, weights: Any) -> Any:
@@ -337,11 +341,25 @@ def _answer(
     return rows.spread(question(rows, *vectors[2:], rng=generator))
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
+def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Fit:
     """Read a fit that `Fit.save` wrote.
 
-    Nothing is unpickled. But a formula is Python code, which runs at prediction, so load only
-    files that you trust.
+    Nothing is unpickled, and the file chooses no code to run: a formula's expressions are held to
+    a list of ordinary operations. A fit that goes beyond the list opens with its tables, but
+    refuses to predict.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, of any released version of the format.
+    trusted : bool
+        Let the formula run any Python code at prediction. Pass True only for a file that you would
+        run as a script.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged.
 
     Examples
     --------
@@ -352,4 +370,4 @@ def load(path: str | os.PathLike[str]) -> Fit:
     ...     tw.load(path).p
     1.5
     """
-    return Fit(**storage.read(path))
+    return Fit(**storage.read(path, trusted is True))

@@ -1,131 +1,270 @@
-"""The saved form of a fit: strict, versioned JSON. docs/models.md describes it."""
+"""The saved form of a fit: strict, versioned JSON, in the schema of docs/saved-fits.md.
+
+Nothing in a file is taken on trust. Each number, index and shape is checked as it is read.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import math
+import mmap
 import os
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from cytweedie.design import Design
+from cytweedie._kernels.broadcast import METHODS
+from cytweedie.data.chunk import Floats
+from cytweedie.design import Design, design_from_json, design_to_json, unlisted_expressions
+from cytweedie.design import saved_values as values
 from cytweedie.distribution.recording import Recording
+from cytweedie.errors import warn
+from cytweedie.results import version_1
 from cytweedie.results.covariance import Covariance
 from cytweedie.results.zero_means import ZeroGroups
+from cytweedie.solver.arrowhead import ArrowheadMatrix
 from cytweedie.solver.identify import NullProbe, Separation
 from cytweedie.solver.problem import CoefficientMap
 from cytweedie.solver.sums import GramLayout, LinearPredictor
 
 FORMAT = "cytweedie.fit"
-VERSION = 1
+VERSION = 2
+MAX_BYTES = 2 * 10**9  # twice what the most coefficients take, with a dense covariance
+
+Check = Callable[[Any], Any]
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def _is_positive(value: Any) -> bool:
+    return _is_number(value) and value > 0
+
+
+def _is_not_negative(value: Any) -> bool:
+    return _is_number(value) and value >= 0
+
+
+def _is_flag(value: Any) -> bool:
+    return type(value) is bool
+
+
+# The plain fields of a fit and of its recording, with what each may be. NaN is written as null.
+FIGURES: dict[str, Check] = {
+    "p": lambda p: _is_number(p) and (p == 0 or p >= 1),
+    "phi": _is_positive,
+    "pearson_phi": _is_not_negative,
+    "loglik": lambda value: value is None or _is_number(value),
+    "deviance": _is_number,
+    "n_rows": _is_positive,
+    "n_left_out": lambda count: type(count) is int and count >= 0,
+    "df_model": _is_number,
+    "method": lambda name: name in list(METHODS),
+    "cov_type": lambda name: name in ("pearson", "ml", "robust"),
+    "ridge": _is_not_negative,
+    "p_estimated": _is_flag,
+    "corrections": lambda names: type(names) is list and all(type(n) is str for n in names),
+}
+RECORDING: dict[str, Check] = {
+    "step": _is_not_negative,
+    "of_totals": _is_flag,
+    "precision": _is_not_negative,
+    "gain": _is_positive,
+    "keeps_mean": _is_flag,
+}
 
 
 def write(fit: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """`fit` holds the fields of a `Fit`."""
     coefficients, groups = fit["_coefficients"], fit["_zero_groups"]
-    figures = {name: value for name, value in fit.items() if not name.startswith("_")}
-    figures["recording"] = dataclasses.asdict(fit["recording"])
-    covariance = fit["_covariance"].dense(sparse.eye_array(len(fit["_beta"]), format="csr"))
-    probe = coefficients.aliasing
+    inner, multipliers = fit["_covariance"].inner, fit["_covariance"].multipliers
+    design = design_to_json(coefficients.design)
+    # Reading it back proves that it can be read, and shows what it will be allowed to run.
+    unlisted = unlisted_expressions(design_from_json(design))
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "figures": figures | {"loglik": None if math.isnan(fit["loglik"]) else fit["loglik"]},
-        "names": coefficients.design.names,
+        "figures": {name: _plain(fit[name]) for name in FIGURES},
+        "recording": {name: _plain(getattr(fit["recording"], name)) for name in RECORDING},
         "link": coefficients.linear.link,
-        "design": coefficients.design.to_dict(),
-        "centres": coefficients.linear.centres.tolist(),
-        "constant": coefficients.constant.tolist(),
-        "estimated": coefficients.positions.tolist(),
-        "centred_coef": fit["_beta"].tolist(),
-        "centred_covariance": [row[: k + 1].tolist() for k, row in enumerate(covariance)],
-        "fixed": [[position, repr(value)] for position, value in coefficients.limits.items()],
-        "aliasing": probe and [probe.vector.tolist(), probe.tolerance],
-        "separations": [
-            [s.directions.toarray().tolist(), s.probe.vector.tolist(), s.probe.tolerance]
-            for s in coefficients.separations
-        ],
-        "n_separated": coefficients.n_separated,
-        "zero_groups": groups and [column.tolist() for column in vars(groups).values()],
-        "all_zero": coefficients.separated,
+        "design": design,
+        "centres": coefficients.linear.centres,
+        "constant": coefficients.constant,
+        "estimated": coefficients.positions,
+        "coef": fit["_beta"],
+        "covariance": {
+            "corner": [row[: k + 1] for k, row in enumerate(inner.corner)],
+            "cross": inner.cross if inner.cross.any() else None,
+            "tail": inner.tail,
+            "multipliers": multipliers,
+        },
         "unseen": list(coefficients.unseen.items()),
+        "aliasing": coefficients.aliasing and _probe_to_json(coefficients.aliasing),
+        "all_zero": {
+            "labels": coefficients.separated,
+            "n_rows": coefficients.n_separated,
+            "limits": [[k, str(limit)] for k, limit in coefficients.limits.items()],
+            "rounds": [
+                {"directions": values.sparse_to_json(s.directions), **_probe_to_json(s.probe)}
+                for s in coefficients.separations
+            ],
+            "groups": groups
+            and {"keys": groups.keys, "exposures": groups.exposures, "depths": groups.depths},
+        },
     }
+    text = json.dumps(document, allow_nan=False, default=lambda array: array.tolist())
     # Written beside the target and then renamed, so that a failure never costs an earlier file.
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
     try:
-        draft.write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
+        draft.write_text(text, encoding="utf-8")
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+    if unlisted:
+        warn(
+            [
+                f"{', '.join(unlisted)} goes beyond what a saved fit may run, so this file will "
+                f"predict only after load(path, trusted=True). To avoid that, make it a column."
+            ]
+        )
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+def _plain(figure: Any) -> Any:
+    return None if isinstance(figure, float) and math.isnan(figure) else figure
+
+
+def _probe_to_json(probe: NullProbe) -> dict[str, Any]:
+    return {"probe": probe.vector, "tolerance": probe.tolerance}
+
+
+def read(path: str | os.PathLike[str], trusted: bool) -> dict[str, Any]:
     """The fields of a `Fit`."""
+    with Path(path).open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > MAX_BYTES:
+            raise ValueError(f"{path} is damaged, or not a saved fit: it has {size:,} bytes")
+        if size == 0:  # or a pipe, which cannot be mapped either
+            return _read(file.read(MAX_BYTES), path, trusted)
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return _read(content, path, trusted)
+
+
+def _read(content: Any, path: str | os.PathLike[str], trusted: bool) -> dict[str, Any]:
     try:
-        document = json.loads(Path(path).read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not a saved fit: it is not JSON ({error})") from error
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError(f"{path} is not a saved fit")
-    if document.get("version") != VERSION:
+        text, triangle = version_1.without_covariance(content)
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise ValueError(
-            f"{path} has format version {document.get('version')!r}, and this release reads "
-            f"version {VERSION}; upgrade cytweedie"
+            f"{path} is damaged, or not a saved fit: it is not JSON ({error})"
+        ) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{path} is damaged, or not a saved fit")
+    version = document.get("version")
+    if type(version) is int and version > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this release reads up to version "
+            f"{VERSION}; upgrade cytweedie, unless the file is damaged"
         )
     try:
-        return _fields(document)
-    except (KeyError, TypeError, IndexError, ValueError) as error:
-        raise ValueError(f"{path} is a damaged saved fit: {error!r}") from error
+        values.check(type(version) is int and version >= 1, "the version")
+        with np.errstate(all="ignore"):
+            return _fields(
+                version_1.migrated(document, triangle) if version == 1 else document, trusted
+            )
+    except ImportError:
+        raise
+    except Exception as error:  # a part of the wrong type may fail in any way
+        reason = error if type(error) is ValueError else repr(error)
+        raise ValueError(f"{path} is a damaged saved fit: {str(reason)[:500]}") from error
 
 
-def _fields(document: dict[str, Any]) -> dict[str, Any]:
-    design = Design.from_dict(document["design"])
-    layout = GramLayout(design)
-    centres = np.array(document["centres"], float).reshape(design.n_dense)
-    directions = np.array(document.get("zero_directions", []), float).reshape(-1, layout.n_raw)
-    separations = [Separation(sparse.csr_array(d[:, None]), NullProbe(d)) for d in directions] + [
-        Separation(sparse.csr_array(np.array(d, float)), NullProbe(np.array(vector, float), limit))
-        for d, vector, limit in document.get("separations", [])
-    ]
-    probe, groups = document.get("aliasing"), document.get("zero_groups")
-    coefficients = CoefficientMap(
-        design,
-        LinearPredictor(layout, centres, float(document["link"])),
-        np.array(document["estimated"], np.intp),
-        np.array(document["constant"], np.intp),
-        {category: tuple(cells) for category, cells in document["unseen"]},
-        NullProbe(np.array(probe[0], float), probe[1]) if probe else None,
-        tuple(separations),
-        {position: float(value) or math.nan for position, value in document["fixed"]},
-        tuple(document["all_zero"]),
-        document.get("n_separated", 0.0),
-    )
-    beta = np.array(document["centred_coef"], float).reshape(len(coefficients.raw))
-    covariance = np.empty((len(beta), len(beta)))
-    for k, row in zip(range(len(beta)), document["centred_covariance"], strict=True):
-        covariance[k, : k + 1] = covariance[: k + 1, k] = row
-    saved = document["figures"]
-    names = (
-        "p phi pearson_phi deviance n_rows n_left_out df_model method cov_type ridge p_estimated"
-    )
-    if "recording" in saved:
-        recording = Recording(**saved["recording"])
-    else:
-        recording = Recording(saved["resolution"], saved["rounded_totals"], keeps_mean=False)
-    return {name: saved[name] for name in names.split()} | {
-        "loglik": math.nan if saved["loglik"] is None else saved["loglik"],
-        "recording": recording,
-        "corrections": tuple(saved.get("corrections", ())),
+def _figures(saved: Any, checks: dict[str, Check]) -> dict[str, Any]:
+    figures = {}
+    for name, is_valid in checks.items():
+        value = saved[name]
+        values.check(is_valid(value), name)
+        figures[name] = (
+            math.nan if value is None else tuple(value) if type(value) is list else value
+        )
+    return figures
+
+
+def _fields(document: Any, trusted: bool) -> dict[str, Any]:
+    coefficients = _coefficients(document, design_from_json(document["design"], trusted))
+    groups = document["all_zero"]["groups"]
+    return _figures(document["figures"], FIGURES) | {
+        "recording": Recording(**_figures(document["recording"], RECORDING)),
         "_coefficients": coefficients,
-        "_beta": beta,
-        "_covariance": Covariance.of_dense(covariance),
-        "_zero_groups": groups and ZeroGroups(*np.array(groups, float)),
+        "_beta": values.numbers(document["coef"], len(coefficients.positions), "coef"),
+        "_covariance": _covariance(document["covariance"], coefficients),
+        "_zero_groups": None if groups is None else _zero_groups(groups),
     }
+
+
+def _coefficients(document: Any, design: Design) -> CoefficientMap:
+    layout, n_names, zero = GramLayout(design), len(design.names), document["all_zero"]
+    centres = values.numbers(document["centres"], design.n_dense, "centres")
+
+    def probe(saved: Any) -> NullProbe:
+        values.check(_is_not_negative(saved["tolerance"]), "a tolerance")
+        return NullProbe(
+            values.numbers(saved["probe"], layout.n_raw, "a probe"), saved["tolerance"]
+        )
+
+    def separation(saved: Any) -> Separation:
+        shape = (layout.n_raw, 1 + max(saved["directions"]["columns"], default=0))
+        values.check(shape[1] <= 2 * n_names, "the number of directions")
+        directions = values.sparse_from_json(saved["directions"], shape, "a direction")
+        return Separation(directions, probe(saved))
+
+    unseen = {}
+    for k, cells in values.of_type(document["unseen"], list, "unseen"):
+        category = design.categories[values.index(k, len(design.categories), "a category")]
+        unseen[k] = tuple(values.indices(cells, len(category.labels), "a cell").tolist())
+    limits = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+    values.check(_is_not_negative(zero["n_rows"]), "the number of all-zero rows")
+    return CoefficientMap(
+        design,
+        LinearPredictor(layout, centres, values.number(document["link"], "link")),
+        values.indices(document["estimated"], n_names, "estimated"),
+        values.indices(document["constant"], layout.n_raw, "constant"),
+        unseen,
+        None if document["aliasing"] is None else probe(document["aliasing"]),
+        tuple(map(separation, values.of_type(zero["rounds"], list, "rounds"))),
+        {values.index(k, n_names, "a limit"): limits[name] for k, name in zero["limits"]},
+        values.texts(zero["labels"], "the all-zero labels"),
+        zero["n_rows"],
+    )
+
+
+def _covariance(saved: Any, coefficients: CoefficientMap) -> Covariance:
+    tail = values.numbers(saved["tail"], None, "tail")
+    m, r = len(tail), len(coefficients.positions) - len(tail)
+    starts = coefficients.linear.layout.category_starts
+    categories = set(np.searchsorted(starts, coefficients.raw[r:], side="right").tolist())
+    values.check(r >= 0 and len(categories) <= 1, "the length of tail")
+
+    def matrix(rows: Any, what: str) -> Floats:
+        values.check(type(rows) is list and len(rows) == m, what)
+        return np.array([values.numbers(row, r, what) for row in rows]).reshape(m, r)
+
+    corner = np.empty((r, r))
+    for k, row in zip(range(r), saved["corner"], strict=True):
+        corner[k, : k + 1] = corner[: k + 1, k] = values.numbers(row, k + 1, "corner")
+    multipliers = matrix(saved["multipliers"], "multipliers")
+    cross = np.zeros((m, r)) if saved["cross"] is None else matrix(saved["cross"], "cross")
+    return Covariance(ArrowheadMatrix(corner, cross, tail), multipliers)
+
+
+def _zero_groups(saved: Any) -> ZeroGroups:
+    keys = values.numbers(saved["keys"], None, "keys")
+    sizes = [values.numbers(saved[name], len(keys), name) for name in ("exposures", "depths")]
+    values.check((np.diff(keys) > 0).all() and (np.array(sizes) > 0).all(), "a group")
+    return ZeroGroups(keys, *sizes)

@@ -6,12 +6,117 @@ checked like any other file, so nothing here needs to trust what it reads.
 
 from __future__ import annotations
 
+import itertools
+import json
+import math
 import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from cytweedie.design import parse_formula
+import numpy as np
+from scipy.linalg import cho_solve
 
-_TRANSFORM = re.compile(r"(?<![.\w])(center|scale|standardize|poly|bs|cr|cs|cc)\(")
+from cytweedie.design import parse_formula, saved_values
+
+# As few levels as version 1 put last, and how nearly their covariances must fit the compact form.
+_FEW_LEVELS = 48
+_AGREEMENT = 1e-9
+# A direction lowered its rows by about 1, and moved the others only by a linear program's error.
+_MOVED = 1e-6
+
+Triangle = Callable[[], Iterator[Any]]  # yields the rows of the covariance, up to its diagonal
+
+
+def without_covariance(content: Any) -> tuple[bytes, Triangle]:
+    """A file's text less version 1's dense covariance, which is parsed later a row at a time."""
+    opening = re.search(rb'"centred_covariance"\s*:\s*\[', content)
+    if opening is None:
+        return content[:], lambda: iter(())
+    spans, position = [], opening.end()
+    while row := re.compile(rb"\s*,?\s*(\[[^]]*\])").match(content, position):
+        spans.append(row.span(1))
+        position = row.end()
+
+    def rows() -> Iterator[Any]:
+        return (json.loads(content[start:stop]) for start, stop in spans)
+
+    return content[: opening.end()] + content[position:], rows
+
+
+def migrated(old: Any, triangle: Triangle) -> dict[str, Any]:
+    figures, design = old["figures"], _design(old["design"])
+    recording = {"step": figures["resolution"], "of_totals": figures["rounded_totals"]}
+    saved_values.check(old["centred_covariance"] == [], "the covariance")
+    return {
+        "figures": figures | {"corrections": []},
+        # Means were those of the variable behind the rounding.
+        "recording": recording | {"precision": 0.0, "gain": 1.0, "keeps_mean": False},
+        "link": old["link"],
+        "design": design,
+        "centres": old["centres"],
+        "constant": old["constant"],
+        "estimated": old["estimated"],
+        "coef": old["centred_coef"],
+        "covariance": _covariance(triangle, old["estimated"], design),
+        "unseen": old["unseen"],
+        "aliasing": None,
+        "all_zero": {
+            "labels": old["all_zero"],
+            "n_rows": 0.0,
+            # A 0 marked a level that had become the base, and whose contrast has no one limit.
+            "limits": [[k, "nan" if limit == "0.0" else limit] for k, limit in old["fixed"]],
+            "rounds": list(map(_round, old["zero_directions"])),
+            "groups": None,
+        },
+    }
+
+
+def _round(direction: list[float]) -> dict[str, Any]:
+    """Each round of separation had one direction, which also told its rows from the others."""
+    rows = [k for k, value in enumerate(direction) if value]
+    entries = {"rows": rows, "columns": [0] * len(rows), "values": [direction[k] for k in rows]}
+    return {"directions": entries, "probe": direction, "tolerance": _MOVED}
+
+
+def _covariance(triangle: Triangle, estimated: list[int], design: Any) -> dict[str, Any]:
+    """In compact form if it has one, as all but a sandwich do, and otherwise dense.
+
+    With A the covariance of the other coefficients and B their covariance with the levels, the
+    multipliers are -B A^-1, and the levels' covariance is diagonal once B A^-1 B' is taken away.
+    """
+    dense: dict[str, Any] = {"corner": triangle(), "cross": None, "tail": [], "multipliers": []}
+    r = len(estimated) - _levels_at_the_end(estimated, design)
+    if len(estimated) - r <= _FEW_LEVELS:
+        return dense
+    rows = (saved_values.numbers(row, k + 1, "the covariance") for k, row in enumerate(triangle()))
+    corner = [next(rows) for _ in range(r)]
+    A = np.array([np.pad(row, (0, r - len(row))) for row in corner]).reshape(r, r)
+    try:
+        root = np.linalg.cholesky(A)
+    except np.linalg.LinAlgError:
+        return dense
+    multipliers = np.empty((len(estimated) - r, r))
+    tail, errors = np.empty((2, len(multipliers)))
+    for k, row in zip(range(len(tail)), rows, strict=True):
+        multipliers[k] = -cho_solve((root, True), row[:r]) if r else 0
+        remainder = row[r:] + multipliers[: k + 1] @ row[:r]
+        errors[k], tail[k] = np.sqrt(row[-1]), remainder[-1]
+        if not (np.abs(remainder[:-1]) <= _AGREEMENT * errors[k] * errors[:k]).all():
+            return dense
+    compact = {"corner": [row.tolist() for row in corner], "tail": tail.tolist()}
+    return dense | compact | {"multipliers": multipliers.tolist()}
+
+
+def _levels_at_the_end(estimated: list[int], design: Any) -> int:
+    """How many of the last estimated coefficients are indicators of one product's cells."""
+    start = int(design["intercept"])
+    for product in design["products"]:
+        codings = product["codings"]
+        own = range(start, start := start + math.prod(len(c["labels"]) for c in codings))
+        is_category = all(design["levels"][c["factor"]] and not c["contrasts"] for c in codings)
+        if estimated and estimated[-1] in own and is_category and product["scale"] == 1:
+            return sum(1 for _ in itertools.takewhile(own.__contains__, reversed(estimated)))
+    return 0
 
 
 def _items(tagged: Any) -> list[Any]:
@@ -23,7 +128,7 @@ def _array(tagged: Any) -> list[Any]:
     return tagged["arguments"][0]
 
 
-def migrated_design(old: Any) -> dict[str, Any]:
+def _design(old: Any) -> dict[str, Any]:
     kind, fields = old["source"]["type"], old["source"]["fields"]
     blocks, levels, intercept = old["layout"]
     response, has_offset, offset = old["response"], old["has_offset"], old["offset_name"]
@@ -106,8 +211,6 @@ def _formula(old: Any) -> tuple[dict[str, Any], Any]:
         }
         calls = _items(states[text]) if text in states else []
         learnt = [state for call, state in calls if not call.startswith("Q(")]
-        if len(learnt) == 1:  # identical calls on Q() shared one state
-            learnt *= max(len(_TRANSFORM.findall(text)), 1)
         expressions.append(
             {
                 "columns": [name for name in _items(scope["columns"]) if name in text],
