@@ -1,20 +1,26 @@
 """Fits saved as JSON, and everything pickled."""
 
+import dataclasses
 import json
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from results.saved_fits import other_fits
 from samples import FORMULA, assert_same_profile, dummies, policies
 from scipy import sparse
 from support import assert_close
 
 import cytweedie as tw
+from cytweedie.distribution.recording import Recording
+from cytweedie.results import storage
 
 DATA = policies()
+CASES = other_fits.cases()
 VERSION_1 = Path(__file__).with_name("fit_version_1.json")
 
 
@@ -59,7 +65,7 @@ def test_version_1_always_loads():
     [
         (lambda saved: pickle.dumps(saved), "not JSON"),
         (lambda saved: b"[]", "not a saved fit"),
-        (lambda saved: saved | {"version": 2}, "version 2"),
+        (lambda saved: saved | {"version": 3}, "version 3"),
         (lambda saved: saved | {"centred_coef": [1]}, "damaged"),
         (lambda saved: saved | {"centres": []}, "damaged"),
         (lambda saved: saved | {"figures": {"loglik": 1}}, "damaged"),
@@ -84,3 +90,42 @@ def test_models_and_profiles_cross_processes():
         assert_same_profile(profile, model.profile())
         assert_close(list(profile.interval(0.5)), list(model.profile().interval(0.5)), 1e-8)
         assert pickle.loads(pickle.dumps(profile.summary()))._repr_html_() == profile._repr_html_()
+
+
+def test_every_plain_field_is_saved():
+    public = {field.name for field in dataclasses.fields(tw.Fit) if field.name[0] != "_"}
+    assert public == {*storage.FIGURES, "recording"}
+    assert {field.name for field in dataclasses.fields(Recording)} == set(storage.RECORDING)
+
+
+@pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
+@pytest.mark.parametrize("name", CASES)
+def test_every_kind_of_design_keeps_its_answers(name, tmp_path):
+    make, X = CASES[name]
+    fit = make()
+    fit.save(tmp_path / "fit.json")
+    loaded = tw.load(tmp_path / "fit.json")
+    assert loaded.summary() == fit.summary()
+    for key, expected in other_fits.answers(fit, X).items():
+        np.testing.assert_allclose(other_fits.answers(loaded, X)[key], expected, rtol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
+@pytest.mark.parametrize("cov", ["pearson", "robust"])
+def test_size_and_memory_are_linear_in_the_levels(cov, tmp_path):
+    """With some levels all zero. A dense covariance would take 128 MB."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"code": [f"P{k:05}" for k in range(4000)] * 5, "x": rng.normal(size=20_000)}
+    )
+    data["y"] = tw.rvs(np.exp(0.3 * data.x), 2, 1.5, rng=rng)
+    fit = tw.GLM.from_formula("y ~ x + code", data).fit(1.5, cov=cov)
+    tracemalloc.start()
+    fit.save(tmp_path / "fit.json")
+    loaded = tw.load(tmp_path / "fit.json")
+    str(loaded.summary())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (tmp_path / "fit.json").stat().st_size < 1e6
+    assert peak < 16e6
+    assert_close(loaded.predict_interval(data[:99]), fit.predict_interval(data[:99]), 1e-12)

@@ -24,7 +24,7 @@ from formulaic.transforms import TRANSFORMS
 from scipy import special
 
 from cytweedie.design.saved_values import Imported
-from cytweedie.design.tables import Categorical, read_column
+from cytweedie.design.tables import Categorical, as_categorical, read_column
 
 # All are far beyond what formulas need, and keep the work for one row to milliseconds.
 MAX_TEXT = 256
@@ -37,10 +37,7 @@ def categorise(
     data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True
 ) -> Categorical:
     """C(), which unlike formulaic's makes no dummies."""
-    column = data if isinstance(data, Categorical) else read_column(data)
-    if not isinstance(column, Categorical):
-        codes, found = pd.factorize(column)
-        column = Categorical(codes, pd.Index(found).tolist())
+    column = as_categorical(data if isinstance(data, Categorical) else read_column(data))
     options = {"contrasts": contrasts, "spans_intercept": spans_intercept, "guessed": False}
     chosen = None if levels is None else pd.Index(levels).tolist()
     return replace(column, chosen_levels=chosen, **options)
@@ -120,6 +117,7 @@ _CONTRASTS = [v for name, v in vars(OWN["contr"]).items() if name[0] != "_"] + [
 _KINDS: dict[str, Callable[[Any], bool]] = {
     "": _is_scalar,
     "rows": _is_rows,
+    "real": _is_rows,
     "each": _is_each,
     "number": lambda v: _is_each(v) and not isinstance(v, str),
     "eaches": lambda v: isinstance(v, list | tuple) and all(map(_is_each, v)),
@@ -149,7 +147,7 @@ _CLOCK = "year month day hour minute second"
 # Parameters in their order, as name:kind. Those after "|" may be left out.
 _FACTORS: dict[Any, str] = {
     categorise: "data:rows | contrasts:contrasts levels:list spans_intercept",
-    OWN["poly"]: "x:rows | degree:degree raw _state:state",
+    OWN["poly"]: "x:real | degree:degree raw _state:state",
     OWN["bs"]: f"x:rows | df:count knots:knots degree:degree include_intercept {_BOUNDS} "
     "extrapolation _state:state",
     **dict.fromkeys([OWN["cr"], OWN["cc"]], _CUBIC),
@@ -201,7 +199,7 @@ _METHODS = {
     for names, signature in {
         "abs isna isnull notna notnull to_numpy": "",
         "eq ne lt le gt ge add sub": "other:each",
-        "mul div truediv floordiv mod pow": "other:number",
+        "div truediv floordiv mod": "other:number",
         "astype": "dtype:dtype",
         "between": "left:each right:each | inclusive",
         "clip": "| lower:each upper:each min:each max:each",
@@ -327,6 +325,8 @@ def _operation(op: ast.AST, operands: list[Any]) -> Any:
         kind = "list"
     if function is operator.pow and all(isinstance(v, int) for v in operands):
         _require(operands[1] < 64)
+    if function in (operator.mul, operator.pow):
+        function = _without_overflow(function)
     return _apply(function, f"a:{kind} | b:{kind}", operands)
 
 
@@ -354,11 +354,15 @@ def _call(node: ast.AST, args: list[Any], options: dict[str, Any], names: Mappin
     if function is pd.to_datetime:
         _require(_is_rows(args[0]) or _KINDS["time"](args[0]))
         function = _to_datetime
+    if function in (np.multiply, np.power, np.square):
+        function = _without_overflow(function)
     part = _apply(function, signature, args, options)
     return replace(part, is_factor=True) if function in _FACTORS else part
 
 
 def _method(name: str, subject: Any, args: list[Any], options: dict[str, Any]) -> Any:
+    if name in ("mul", "pow") and len(args) == 1 and not options:
+        return _operation(ast.Mult() if name == "mul" else ast.Pow(), [subject, *args])
     signature = _METHODS[name]
     if name == "replace" and len(args) + len(options) == 1:
         signature = "to_replace:mapping"
@@ -399,11 +403,26 @@ def _value(part: Any, kind: str, values: Mapping[str, Any]) -> Any:
     if not isinstance(part, PerRow):
         return part
     value = part.run(values)
-    if kind == "number" and value.dtype.kind not in "biufmM":
+    if kind in ("number", "real") and value.dtype.kind not in "biufmM":
         value = pd.Series(value).astype(object).infer_objects()
         if value.dtype.kind not in "biufmM":
             raise TypeError("it needs numbers, and was given text")
-    return value
+    return value * 1.0 if kind == "real" else value
+
+
+def _without_overflow(function: Callable[..., Any]) -> Callable[..., Any]:
+    """numpy's integers wrap around in silence, and have no negative powers. Floats then serve."""
+
+    def guarded(*args: Any) -> Any:
+        if all(np.ndim(v) == 0 for v in args) or any(
+            np.asarray(v).dtype.kind not in "biu" for v in args
+        ):
+            return function(*args)
+        rough = function(args[0] * 1.0, *args[1:])
+        is_reciprocal = function in (operator.pow, np.power) and np.any(args[1] < 0)
+        return rough if is_reciprocal or np.any(np.abs(rough) >= 2**62) else function(*args)
+
+    return guarded
 
 
 def _to_datetime(text: Any, *args: Any, **options: Any) -> Any:

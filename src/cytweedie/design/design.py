@@ -5,7 +5,7 @@ The steps from a caller's arguments to a chunk are here too. A Dask partition ta
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -16,7 +16,14 @@ from scipy.sparse import csr_array
 from cytweedie.data.chunk import Chunk, Columns, Floats
 from cytweedie.data.pairing import is_scalar, refuse_misaligned
 from cytweedie.design.encoding import Category, Encoding
-from cytweedie.design.factors import NOT_FINITE, Factor, FactorSummary, RowMask, require_numbers
+from cytweedie.design.factors import (
+    NOT_FINITE,
+    Factor,
+    FactorSummary,
+    NamedFactors,
+    RowMask,
+    require_numbers,
+)
 from cytweedie.design.tables import (
     Column,
     Keep,
@@ -45,8 +52,8 @@ class Source(Protocol):
     def column(self, data: Any, name: str, mask: RowMask) -> Column:
         """The response, weights, frequencies or offset of that name."""
 
-    def factors(self, data: Any, mask: RowMask) -> Iterator[tuple[str, Factor]]:
-        """The checked covariates, by name."""
+    def factors(self, data: Any, mask: RowMask, categories: Container[str] = ()) -> NamedFactors:
+        """The checked covariates. Those in `categories` are categorical, even if now numbers."""
 
     def encoding(self, summary: FactorSummary) -> Encoding:
         """The coefficients for the summarised rows."""
@@ -256,7 +263,7 @@ class Design:
             offset = self.offset_name
         reader, offset, rows = self._open(X, offset, "offset", mask)
         encoding = self.encoding if shifted else self.encoding.unshifted()
-        columns = encoding.encode(self.source.factors(reader.data, rows), rows)
+        columns = encoding.encode(self.source.factors(reader.data, rows, encoding.levels), rows)
         return columns, None if offset is None else reader.read(offset, "offset", rows)
 
     def vector(self, X: Any, value: Any, name: str, mask: Keep = None) -> Floats:

@@ -16,13 +16,14 @@ from scipy.sparse import csr_array, eye_array, hstack
 from cytweedie.data.chunk import Columns, Floats
 from cytweedie.design.factors import (
     Factor,
-    Numeric,
+    NamedFactors,
     RowMask,
     code_type,
     recode,
     refuse_too_many,
     require_numbers,
 )
+from cytweedie.design.tables import Categorical
 
 INTERCEPT = "Intercept"
 
@@ -232,7 +233,7 @@ class Encoding:
         """The dense columns at the factors' means: for a product, that is near enough its mean."""
         return np.array([column[0] for product in self._dense for column in product.dense(means)])
 
-    def encode(self, factors: Iterable[tuple[str, Factor]], mask: RowMask) -> Columns:
+    def encode(self, factors: NamedFactors, mask: RowMask) -> Columns:
         if mask.n_rows == 0:
             # Dense columns are float32 so that stacking them on others never widens those.
             return Columns(
@@ -257,14 +258,13 @@ class Encoding:
         )
 
     def _array(self, name: str, factor: Factor, mask: RowMask) -> Any:
-        if name in self.levels:
+        if isinstance(factor, Categorical):
+            if name not in self.levels:
+                require_numbers(name, factor)
             return recode(name, factor, self.levels[name], mask)
-        if name not in self._widths:
-            return None
-        if not isinstance(factor, Numeric):
-            return require_numbers(name, factor)
-        found, needed = len(factor.names), self._widths[name]
-        if found != needed and not (found == needed + 1 and factor.redundant == needed):
+        found = len(factor.names)
+        needed = 1 if name in self.levels else self._widths.get(name, found)
+        if name in self.levels or needed not in (found, found - (factor.redundant == found - 1)):
             raise ValueError(
                 f"{name!r} has {found} columns, but the model has {needed}: either these rows "
                 f"differ in kind from the training rows, or the fit's file was damaged"

@@ -30,11 +30,12 @@ from cytweedie.data.pairing import is_dask
 from cytweedie.design.allow_list import MODULES, OWN, PerRow, compile_listed
 from cytweedie.design.factors import MAX_COEFFICIENTS, Numeric, RowMask, require_numbers
 from cytweedie.design.row_dependence import changes_with_company, summarises_a_column
-from cytweedie.design.saved_values import Imported
+from cytweedie.design.saved_values import Imported, to_json
 from cytweedie.design.tables import (
     Categorical,
     Column,
     NamedColumns,
+    as_categorical,
     missing_column,
     read_column,
 )
@@ -119,12 +120,13 @@ class Expression:
     variables: tuple[str, ...] = ()  # the names that came from the caller
     # The value of each largest part that has variables and no column, such as `d.a.unique()`.
     constants: dict[str, Any] = field(default_factory=dict)
-    # By column: its levels in order, the unit of its times, or None if it was plain.
+    # By column: its levels in order, the unit of its times, "bool", or None if it was plain.
     types: dict[str, Any] = field(default_factory=dict)
     states: list[dict[Any, Any]] | None = None  # of transforms such as splines; None until learnt
     trusted: bool = True
     needs_other_rows: bool = False
-    caller_rows: tuple[str, ...] = ()  # the constants that have a value for each training row
+    # The constants that hold the training rows, and whether they are paired with them by position.
+    caller_rows: dict[str, bool] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -139,6 +141,7 @@ class Expression:
             return Expression(text, (tree.id,)), {}
         values, called = free_names(tree)
         settings = _settings(tree)
+        indexed = {node.value for node in ast.walk(tree) if isinstance(node, ast.Subscript)}
         columns, vectors = [], {}
         variables = [n.id for n in called if n.id not in OWN and callable(context.get(n.id))]
         for node in values:
@@ -146,7 +149,7 @@ class Expression:
             shape = (len(value),) if node is tree and isinstance(value, list) else _shape(value)
             if name in table.labels:
                 columns.append(name)
-            elif shape == (table.n_rows,) != (0,) and node not in settings:
+            elif shape == (table.n_rows,) != (0,) and node not in settings and node not in indexed:
                 columns.append(name)
                 vectors[name] = value
             elif node is tree and shape[:1] != (table.n_rows or None,):
@@ -163,9 +166,17 @@ class Expression:
             key = ast.unparse(node)
             namespace = FUNCTIONS | {name: context[name] for name in variables}
             value = expression._guarded(lambda: eval(_compiled(node), namespace))
-            if is_dask(value) or (_shape(value)[:1] == (table.n_rows,) and node not in settings):
-                expression.caller_rows += (key,)
-            expression.constants[key] = value if key in expression.caller_rows else _kept(value)
+            if is_dask(value) or (_holds_rows(value, table.n_rows) and node not in settings):
+                expression.caller_rows[key] = node not in indexed and not isinstance(value, dict)
+                expression.constants[key] = value
+                return True
+            # `stats.norm(0, 1)` cannot be saved, but the names from which it is made can.
+            parts = [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n is not node]
+            origins = (_kept(context[name]) for name in parts if name in variables)
+            value = _kept(value)
+            if parts and not _can_save(value) and all(map(_can_save, origins)):
+                return False
+            expression.constants[key] = value
             return True
 
         if variables:
@@ -270,8 +281,9 @@ class Expression:
         sees_type = not self.is_listed or _SEES_TYPE.search(self.text)
         for name, column in columns.items():
             if not isinstance(column, Categorical):
-                is_time = column.dtype.kind in "mM" and sees_type
-                self.types[name] = pd.Series(column[:0]).dt.unit if is_time else None
+                self.types[name] = "bool" if column.dtype.kind == "b" else None
+                if column.dtype.kind in "mM" and sees_type:
+                    self.types[name] = pd.Series(column[:0]).dt.unit
             elif not column.declared or column.levels == ["__UNKNOWN_CATEGORIES__"]:  # Dask's mark
                 self.types[name] = None
             elif sees_type and len(column.levels) <= MAX_COEFFICIENTS:
@@ -297,8 +309,9 @@ class Expression:
     def _learn(self, columns: dict[str, Column], mask: RowMask) -> Column | Numeric:
         if not self.types:
             self.remember_types(columns)
-        for key in self.caller_rows:
-            self.constants[key] = _training_rows(self.constants[key], mask)
+        for key, is_paired in self.caller_rows.items():
+            if is_paired:
+                self.constants[key] = _training_rows(self.constants[key], mask)
         states: list[dict[Any, Any]] = [{} for _ in self._state_names]
         value = self._run(columns, states, mask.n_rows)
 
@@ -340,19 +353,32 @@ class Expression:
 
     def _series(self, name: str, column: Column) -> pd.Series:
         """A column as an expression expects it, with the type that it had in training."""
-        series, remembered = _as_series(column), self.types.get(name, ...)
-        if isinstance(remembered, list):
-            unseen = series[series.notna() & ~series.isin(remembered)].unique().tolist()
-            if unseen and _SEES_TYPE.search(self.text):
-                raise ValueError(f"{name!r} has an unseen level, such as {unseen[0]!r}")
-            return pd.Series(pd.Categorical(series.astype(object), remembered + unseen, not unseen))
+        kind = self.types.get(name)
+        if isinstance(kind, list):
+            return self._with_levels(name, as_categorical(column), kind)
         if isinstance(column, Categorical):
-            if remembered is not ... and column.declared:
-                series = _as_series(replace(column, declared=False))
+            series = _as_series(replace(column, declared=False) if name in self.types else column)
             if ".dt." in self.text and all(type(v) is datetime.date for v in column.levels):
                 series = pd.to_datetime(series.astype(object))
-        is_time = series.dtype.kind in "mM"
-        return series.dt.as_unit(remembered) if is_time and isinstance(remembered, str) else series
+        else:
+            series = _as_series(column)
+        if series.dtype.kind in "mM" and kind not in (None, "bool"):
+            return series.dt.as_unit(kind)
+        # `~` and `+` mean one thing for booleans, and another for zeros and ones.
+        if kind == "bool" and series.dtype.kind in "iuf" and np.isin(series, (0, 1)).all():
+            return series.astype(bool)
+        was_number = self.types.get(name, "bool") is None
+        return series.astype(np.int64) if was_number and series.dtype.kind == "b" else series
+
+    def _with_levels(self, name: str, column: Categorical, levels: list[Any]) -> pd.Series:
+        """Unseen levels come last, but have no place in the order."""
+        present = [column.levels[k] for k in np.unique(column.codes).tolist() if k >= 0]
+        unseen = list(set(present) - set(levels))
+        quoted = rf"`?{re.escape(name)}`?"
+        if unseen and re.search(rf"\b{quoted}( [<>]|\.cat\b)|[<>]=? {quoted}(?![\w.])", self.text):
+            raise ValueError(f"{name!r} has an unseen level, such as {unseen[0]!r}")
+        values = pd.Categorical.from_codes(column.codes, column.levels)
+        return pd.Series(values.set_categories(levels + unseen, ordered=not unseen))
 
     def _as_factor(self, value: Any, n_rows: int) -> Column | Numeric:
         if isinstance(value, Categorical):
@@ -393,6 +419,16 @@ def _shape(value: Any) -> tuple[Any, ...]:
     return shape if isinstance(shape, tuple) else ()
 
 
+def _holds_rows(value: Any, n_rows: int) -> bool:
+    """A short list is more likely to have the data's length by chance."""
+    if isinstance(value, dict):
+        return any(_holds_rows(column, n_rows) for column in value.values())
+    if isinstance(value, list | tuple):
+        return len(value) == n_rows >= 30
+    shape = _shape(value) or _shape(getattr(value, "obj", None))  # the frame behind `d.loc`
+    return shape[:1] == (n_rows,)
+
+
 def _is_code(value: Any) -> bool:
     return callable(value) or isinstance(value, ModuleType)
 
@@ -431,13 +467,21 @@ def _kept(value: Any) -> Any:
     return value
 
 
+def _can_save(value: Any) -> bool:
+    try:
+        to_json(value)
+    except ValueError:
+        return False
+    return True
+
+
 def _resolved(value: Any) -> Any:
     return pkgutil.resolve_name(value.path) if isinstance(value, Imported) else value
 
 
 def _training_rows(value: Any, mask: RowMask) -> Any:
     """The caller's object, cut and numbered as the columns are."""
-    if len(value.shape) == 1:
+    if np.ndim(value) == 1:
         return _as_series(read_column(value, mask.keep))
     rows = slice(None) if mask.keep is None else mask.keep
     if isinstance(value, pd.DataFrame):
@@ -450,7 +494,7 @@ def _as_series(column: Column) -> Any:
         if column.declared:
             return pd.Series(pd.Categorical.from_codes(column.codes, column.levels, ordered=True))
         return pd.Series(pd.Series(column.levels).array.take(column.codes, allow_fill=True))
-    # Narrow integers would overflow without a word in x**2, and give half precision in log(x).
-    narrow = column.dtype.kind in "iu" and column.dtype.itemsize < 8
+    # Narrow or unsigned integers would wrap in x**2 or x - 1, and give half precision in log(x).
+    narrow = column.dtype.kind in "iu" and (column.dtype != np.uint64 or (column < 2**63).all())
     values = column.astype(np.int64 if narrow else column.dtype)
     return pd.Series(values) if column.ndim == 1 else values

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from cytweedie.design.tables import Categorical, Column, Keep, code_objects
+from cytweedie.design.tables import Categorical, Column, Keep, as_categorical
 
 # The Hessian is dense: at this size it takes 800 MB, and seconds to factorise.
 MAX_COEFFICIENTS = 10_000
@@ -33,7 +33,6 @@ class Numeric:
     matrix: Any  # a 2-D float array or a CSR array, never shared with the caller
     names: tuple[str, ...]
     redundant: int | None = None  # if the columns sum to one, which of them an intercept replaces
-    exact: NDArray[Any] | None = None  # the column as given, in case it holds a category's levels
 
     @property
     def spans_intercept(self) -> bool:
@@ -41,6 +40,7 @@ class Numeric:
 
 
 Factor = Numeric | Categorical
+NamedFactors = Iterable[tuple[str, Factor]]  # made one by one, so each is checked before the next
 
 
 @dataclass(slots=True)
@@ -101,8 +101,9 @@ def checked_matrix(array: Any, names: tuple[str, ...], mask: RowMask) -> Numeric
     return Numeric(matrix, names)
 
 
-def checked_factor(name: str, column: Column, mask: RowMask) -> Factor:
-    """A column as a covariate."""
+def checked_factor(name: str, column: Column, mask: RowMask, is_category: bool) -> Factor:
+    """A column as a covariate. `is_category` says that it was one in training, whatever it is now."""
+    column = as_categorical(column) if is_category else column
     if isinstance(column, Categorical):
         mask.refuse_missing(name, column)
         if column.chosen_levels is None:
@@ -113,9 +114,7 @@ def checked_factor(name: str, column: Column, mask: RowMask) -> Factor:
         raise ValueError(f"{name!r} has {column.ndim} dimensions, but may have two at most")
     if column.ndim == 2:
         return checked_matrix(column, tuple(f"{name}[{k}]" for k in range(column.shape[1])), mask)
-    factor = checked_matrix(column[:, None], (name,), mask)
-    factor.exact = column
-    return factor
+    return checked_matrix(column[:, None], (name,), mask)
 
 
 def code_type(n_cells: int) -> type[np.signedinteger[Any]]:
@@ -123,12 +122,8 @@ def code_type(n_cells: int) -> type[np.signedinteger[Any]]:
     return np.int8 if n_cells <= 2**7 else np.int16 if n_cells <= 2**15 else np.int32
 
 
-def recode(name: str, factor: Factor, levels: list[Any], mask: RowMask) -> NDArray[Any]:
+def recode(name: str, factor: Categorical, levels: list[Any], mask: RowMask) -> NDArray[Any]:
     """A fresh array of each row's position in `levels`."""
-    if isinstance(factor, Numeric):  # new rows of a category whose levels are numbers
-        if factor.exact is None:
-            raise ValueError(f"{name!r} is a category, but has {len(factor.names)} columns here")
-        factor = code_objects(factor.exact.tolist())
     if any(type(v) is float and abs(v) > 2**53 for v in factor.levels) and any(
         type(level) is int for level in levels
     ):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,11 +31,17 @@ from formulaic.parser.types import ASTNode, Factor, Term, Token
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
 from cytweedie.data.pairing import refuse_misaligned
-from cytweedie.design import factors
 from cytweedie.design.design import Inputs
 from cytweedie.design.encoding import Coding, Encoding, Product
 from cytweedie.design.expressions import Expression, free_names, r_hint, syntax_tree
-from cytweedie.design.factors import FactorSummary, Numeric, RowMask
+from cytweedie.design.factors import (
+    FactorSummary,
+    NamedFactors,
+    Numeric,
+    RowMask,
+    checked_factor,
+    checked_matrix,
+)
 from cytweedie.design.shifts import with_shifts
 from cytweedie.design.tables import Categorical, Column, NamedColumns, missing_column, open_table
 
@@ -200,14 +206,16 @@ class FormulaSource:
         value = self.expressions[name].evaluate(data, mask)
         return value.matrix if isinstance(value, Numeric) else value
 
-    def factors(self, data: NamedColumns, mask: RowMask) -> Iterator[tuple[str, factors.Factor]]:
+    def factors(
+        self, data: NamedColumns, mask: RowMask, categories: Container[str] = ()
+    ) -> NamedFactors:
         for name in self.parsed.factors:
             value = self.expressions[name].evaluate(data, mask)
             if isinstance(value, Numeric):
-                checked = factors.checked_matrix(value.matrix, value.names, mask)
+                checked = checked_matrix(value.matrix, value.names, mask)
                 yield name, Numeric(checked.matrix, value.names, value.redundant)
             else:
-                yield name, factors.checked_factor(name, value, mask)
+                yield name, checked_factor(name, value, mask, name in categories)
 
     def encoding(self, summary: FactorSummary) -> Encoding:
         levels, names = summary.levels(), self.parsed.factors
@@ -309,7 +317,11 @@ def bind_formula(
     for name, text in parsed.expressions.items():
         expressions[name], found = Expression.bind(text, table, context)
         vectors |= found
-        outside |= {key: expressions[name].constants[key] for key in expressions[name].caller_rows}
+        outside |= {
+            key: expressions[name].constants[key]
+            for key, is_paired in expressions[name].caller_rows.items()
+            if is_paired
+        }
     if vectors or outside:
         refuse_misaligned(given.by_role() | vectors | outside)
     X = table.with_columns(vectors) if vectors else given.X

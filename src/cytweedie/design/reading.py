@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +17,8 @@ from cytweedie.data.pairing import is_dask
 from cytweedie.design.design import Design, Inputs, Source, check_rows, encode_rows
 from cytweedie.design.encoding import Coding, Encoding, Product
 from cytweedie.design.factors import (
-    Factor,
     FactorSummary,
+    NamedFactors,
     Numeric,
     RowMask,
     checked_factor,
@@ -55,7 +56,8 @@ def read_arrays(
     The vectors are arrays, scalars, or names of X's columns, which are then not covariates.
     Those in `extra`, such as further responses to the same X, go to `Chunk.extra`.
     """
-    inputs, intercept = _inputs(X, y, weights, frequencies, offset, extra or {}), bool(intercept)
+    inputs = _materialised(Inputs(X, y, weights, frequencies, offset, extra or {}))
+    intercept = bool(intercept)
     _refuse_wrong_order(inputs.X, inputs.y)
     source: Source
     if X is None:
@@ -83,16 +85,16 @@ def read_formula(
     """Encode a table by a formula, in which names that are not columns come from `context`."""
     from cytweedie.design.formula import bind_formula
 
-    given = _inputs(data, None, weights, frequencies, offset, {})
+    given = Inputs(data, None, weights, frequencies, offset, {})
+    given = _materialised(given, re.findall(r"\w+", str(formula)))
     source, inputs = bind_formula(formula, open_table(_schema(given.X)), given, context or {})
     return _read(source, inputs, persist)
 
 
-def _inputs(X: Any, *vectors: Any) -> Inputs:
-    inputs = Inputs(X, *vectors)
+def _materialised(inputs: Inputs, names: Sequence[str] = ()) -> Inputs:
     _, *roles = inputs.by_role().items()
-    plain = [v if v is None or type(v) is np.ndarray else as_sequence(r, v) for r, v in roles]
-    return inputs.with_values([materialise(X), *plain])
+    vectors = [as_sequence(role, vector) for role, vector in roles]
+    return inputs.with_values([materialise(inputs.X, [*names, *inputs.column_names()]), *vectors])
 
 
 def _read(source: Source, inputs: Inputs, persist: bool | str) -> tuple[Design, Rows]:
@@ -161,7 +163,7 @@ class MatrixSource:
     def column(self, data: Any, name: str, mask: RowMask) -> Column:
         raise missing_column(name, [])
 
-    def factors(self, data: Any, mask: RowMask) -> Iterator[tuple[str, Factor]]:
+    def factors(self, data: Any, mask: RowMask, categories: Container[str] = ()) -> NamedFactors:
         names = _matrix_names(self.n_columns)
         matrix = data if mask.keep is None else data[mask.keep]
         if isinstance(matrix, csr_array):
@@ -210,8 +212,11 @@ class TableSource:
     def column(self, data: NamedColumns, name: str, mask: RowMask) -> Column:
         return data.read(name, mask.keep)
 
-    def factors(self, data: NamedColumns, mask: RowMask) -> Iterator[tuple[str, Factor]]:
-        return ((n, checked_factor(n, data.read(n, mask.keep), mask)) for n in self.columns)
+    def factors(
+        self, data: NamedColumns, mask: RowMask, categories: Container[str] = ()
+    ) -> NamedFactors:
+        for name in self.columns:
+            yield name, checked_factor(name, data.read(name, mask.keep), mask, name in categories)
 
     def encoding(self, summary: FactorSummary) -> Encoding:
         levels = summary.levels()

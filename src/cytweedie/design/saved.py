@@ -229,7 +229,9 @@ def _expression(text: str, saved: Any, trusted: bool) -> Any:
     names = dict.fromkeys(node.id for node in free_names(syntax_tree(text))[0])
     types = {name: from_json(kind) for name, kind in saved["types"].items()}
     for name, kind in types.items():
-        check(kind in (None, "s", "ms", "us", "ns") or _levels(saved["types"][name]), "a type")
+        check(
+            kind in (None, "bool", "s", "ms", "us", "ns") or _levels(saved["types"][name]), "a type"
+        )
     states = from_json(of_type(saved["states"], list, "states"))
     in_use = tuple(name for name in names if name in columns or name not in known)
     expression = Expression(text, in_use, variables, constants, types, states, trusted=False)

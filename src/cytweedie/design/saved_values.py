@@ -127,7 +127,7 @@ def _arguments(value: Any) -> tuple[str, list[Any]]:
             return "duration", [_pandas().Timedelta(value).value]
         case Imported():
             return "import", [value.path]
-    raise _unsaved(repr(value))
+    raise _unsaved(repr(value)[:200])
 
 
 def _unsaved(what: str) -> ValueError:

@@ -61,7 +61,7 @@ class NamedColumns:
             raise missing_column(name, self.labels)
         try:
             return read_column(self.fetch(self.labels[name]), keep)
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise ValueError(
                 f"{name!r} must hold one number or level in each row ({error}); split it into "
                 f"several columns"
@@ -106,6 +106,10 @@ def materialise(X: Any, wanted: Collection[str] = ()) -> Any:
     if is_instance(X, "xarray", "DataArray"):
         labelled = X.ndim == 1 or (X.ndim == 2 and X.dims[1] in X.coords)
         return X.to_pandas() if labelled else X.to_numpy()
+    if is_instance(X, "xarray", "Dataset"):  # coordinates label the rows
+        frame = X.to_dataframe()
+        used = [*X.data_vars, *(name for name in X.coords if name in wanted)]
+        return frame.reset_index()[used].set_axis(frame.index)
     return X
 
 
@@ -129,9 +133,6 @@ def open_table(X: Any) -> NamedColumns:
         )
     if isinstance(X, np.ndarray):
         return _named(X.dtype.names or (), X.__getitem__, len(X))
-    if is_instance(X, "xarray", "Dataset"):
-        frame = X.to_dataframe().reset_index()
-        return replace(open_table(frame), index={*map(str, [*X.coords, *X.dims])})
     if isinstance(X, Mapping):
         return _open_mapping(X)
     if is_instance(X, "pyarrow", "Table", "RecordBatch"):
@@ -171,6 +172,8 @@ def _open_mapping(X: Mapping[Any, Any]) -> NamedColumns:
 
 def as_sequence(name: Any, column: Any) -> Any:
     """The column, unless it is one whose rows have no certain order."""
+    if column is None or type(column) is np.ndarray:
+        return column
     if isinstance(column, Mapping | Set):
         raise ValueError(
             f"{name!r} is a {type(column).__name__}, not a sequence of values. Pass a data frame, "
@@ -250,6 +253,18 @@ def code_objects(objects: Iterable[Hashable]) -> Categorical:
     if not all(present):
         codes = np.where(present, np.cumsum(present) - 1, -1)[codes]
     return Categorical(codes, [v for v, p in zip(seen, present, strict=True) if p], guessed=True)
+
+
+def as_categorical(column: Column) -> Categorical:
+    """Each value as a level, exactly as it was given."""
+    if isinstance(column, Categorical):
+        return column
+    if column.ndim > 1:
+        raise ValueError(f"a category has one value in each row, not {column.shape[1]}")
+    if (pd := sys.modules.get("pandas")) is None:
+        return replace(code_objects(column.tolist()), guessed=False)
+    codes, found = pd.factorize(column)
+    return Categorical(codes, pd.Index(found).tolist())
 
 
 def _unboxed(column: Categorical) -> Column:

@@ -55,7 +55,7 @@ def _is_flag(value: Any) -> bool:
 
 # The plain fields of a fit and of its recording, with what each may be. NaN is written as null.
 FIGURES: dict[str, Check] = {
-    "p": lambda p: _is_number(p) and (p == 0 or p >= 1),
+    "p": lambda p: _is_number(p) and (p == 0 or 1 <= p <= 1000),  # as the kernels offer it
     "phi": _is_positive,
     "pearson_phi": _is_not_negative,
     "loglik": lambda value: value is None or _is_number(value),

@@ -140,12 +140,12 @@ def _design(old: Any) -> dict[str, Any]:
         factors = terms = _items(fields["columns"])
         source = {"kind": "table", "columns": factors}
     else:
-        source, parsed = _formula(fields)
-        factors, terms, response = parsed.factors, list(parsed.term_names), None
-        if parsed.offset:
+        source, factors, terms = _formula(fields)
+        response = None
+        if str(offset).startswith("offset("):
             has_offset, offset = False, None
     factor_numbers = {name: k for k, name in enumerate(factors)}
-    term_numbers = {_unordered(name): k for k, name in enumerate(terms)}
+    term_numbers = {name: k for k, name in enumerate(terms)}
 
     def coding(old: Any) -> dict[str, Any]:
         prefix = "" if kind == "MatrixSource" else old["factor"]
@@ -164,7 +164,7 @@ def _design(old: Any) -> dict[str, Any]:
         "levels": [levels.get(name) for name in factors],
         "products": [
             {
-                "term": term_numbers[_unordered(block["term"])],
+                "term": term_numbers[block["term"]],
                 "scale": block["scale"],
                 "sparse": block["sparse_input"],
                 "codings": [coding(c["fields"]) for c in _items(block["codings"])],
@@ -179,11 +179,6 @@ def _design(old: Any) -> dict[str, Any]:
     }
 
 
-def _unordered(term: str | None) -> Any:
-    """The order of a dot's columns was not kept, and it decides the order of a term's factors."""
-    return term and tuple(sorted(term.split(":")))
-
-
 def _entries(values: Any, columns: Any, starts: Any, shape: Any) -> dict[str, Any]:
     """From compressed rows."""
     values, columns, starts = map(_array, (values, columns, starts))
@@ -193,16 +188,27 @@ def _entries(values: Any, columns: Any, starts: Any, shape: Any) -> dict[str, An
     return {"rows": rows, "columns": columns, "values": values}
 
 
-def _formula(old: Any) -> tuple[dict[str, Any], Any]:
-    """Version 1 held each expression several times. They must all agree with the formula's text."""
+def _formula(old: Any) -> tuple[dict[str, Any], list[str], list[Any]]:
+    """The source, and the file's own names for the parsed factors and terms.
+
+    Version 1 held each expression several times. They must all agree with the formula's text.
+    """
     codes, scope = dict(_items(old["codes"])), old["scope"]["fields"]
     dot = [name for name, code in codes.items() if code == f"`{name}`"]
     parsed = parse_formula(old["formula"], dot)
-    if parsed.expressions != codes:
+    # An expression's name is as Python prints it, which may change between its versions.
+    now = {name: parse_formula(f"{{{name}}} ~ 1", []).response for name in codes.keys() - dot}
+    then = {now.get(name, name): name for name in codes}
+    if then.keys() != parsed.expressions.keys() or any(codes[name] != name for name in now):
         raise ValueError("its expressions are not those of its formula")
+    # The order of a dot's columns was not kept, and it decides the order of a term's factors.
+    names = {frozenset(term).intersection(codes): ":".join(term) for term in old["terms"]}
+    members = ([then[f] for f in term if isinstance(f, str)] for term in parsed.terms)
+    terms = [names.get(frozenset(term)) for term in members]
+
     context, states = dict(_items(scope["context"])), dict(_items(scope["state"]))
     expressions = []
-    for text in parsed.expressions.values():
+    for text in (codes[then[name]] for name in parsed.expressions):
         words = set(re.findall(r"\w+", text))
         constants = {
             name: _constant(context[name])
@@ -221,7 +227,7 @@ def _formula(old: Any) -> tuple[dict[str, Any], Any]:
             }
         )
     source = {"kind": "formula", "formula": old["formula"], "dot": dot, "expressions": expressions}
-    return source, parsed
+    return source, [then[name] for name in parsed.factors], terms
 
 
 def _constant(old: Any) -> Any:
