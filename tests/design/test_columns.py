@@ -79,7 +79,7 @@ def test_a_dict_of_dicts_is_refused(orient, frame):
 
 @pytest.mark.parametrize("convert", [pd.Series.to_dict, set, lambda y: pl.LazyFrame({"y": y})])
 def test_a_vector_without_an_order_is_refused(convert, frame):
-    with pytest.raises(ValueError, match="'y' is a (dict|set|LazyFrame)"):
+    with pytest.raises(ValueError, match=r"'y' is a (dict|set|LazyFrame)"):
         tw.GLM(frame.x, convert(frame.w))
 
 

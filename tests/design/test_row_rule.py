@@ -83,7 +83,7 @@ def test_a_term_that_needs_other_rows_fits_and_no_more(term, frame, context, tmp
     pickled = pickle.dumps(fit)
     assert frame.x[7].tobytes() not in pickled
     assert len(pickled) < 4000
-    with pytest.raises(ValueError, match="depends on other rows|no column 'M'|cannot evaluate"):
+    with pytest.raises(ValueError, match=r"depends on other rows|no column 'M'|cannot evaluate"):
         F(f"y ~ {term}", dd.from_pandas(frame, 3), context=context)
 
 

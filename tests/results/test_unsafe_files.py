@@ -303,3 +303,11 @@ def test_damage_is_never_a_crash(name, version, tmp_path):
             except ValueError as error:
                 if not re.search(expected, str(error)):
                     pytest.fail(f"at {place}: {error}")
+
+
+def test_a_transform_that_lost_its_state_does_not_learn_again(tmp_path):
+    tw.load(FOLDER / "version_1/contrasts.json").save(tmp_path / "fit.json")
+    saved = json.loads((tmp_path / "fit.json").read_text())
+    saved["design"]["source"]["expressions"][-1]["states"][0]["arguments"] = []
+    with pytest.raises(ValueError, match="damaged"):
+        edited(json.dumps(saved), "np.log(z)", tmp_path).predict(ROWS)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
-from types import MappingProxyType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -109,6 +109,13 @@ def free_names(tree: ast.AST) -> tuple[list[ast.Name], list[ast.Name]]:
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     free = [name for name in names if name.id not in bound]
     return [name for name in free if name not in called], [name for name in free if name in called]
+
+
+class _FinalState(dict[Any, Any]):
+    """A transform must not learn from new rows, as it would if some of its state were lost."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ValueError(f"its {key} is not known, so the fit's file was damaged")
 
 
 @dataclass(eq=False)
@@ -302,8 +309,7 @@ class Expression:
             return self._learn(self.read(table, mask), mask)
         if self.needs_other_rows or self.summarises_rows():
             raise self.refusal("it has no value for new rows")
-        # A transform must not learn again, as it would if a file had lost some of its state.
-        states = list(map(MappingProxyType, self.states)) if self.is_listed else self.states
+        states = list(map(_FinalState, self.states)) if self.is_listed else self.states
         return self._run(self.read(table, mask), states, mask.n_rows)
 
     def _learn(self, columns: dict[str, Column], mask: RowMask) -> Column | Numeric:

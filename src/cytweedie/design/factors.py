@@ -102,7 +102,7 @@ def checked_matrix(array: Any, names: tuple[str, ...], mask: RowMask) -> Numeric
 
 
 def checked_factor(name: str, column: Column, mask: RowMask, is_category: bool) -> Factor:
-    """A column as a covariate. `is_category` says that it was one in training, whatever it is now."""
+    """A column as a covariate. `is_category` says that it was one in training."""
     column = as_categorical(column) if is_category else column
     if isinstance(column, Categorical):
         mask.refuse_missing(name, column)

@@ -148,7 +148,8 @@ def _expression(token: Token) -> str:
 @functools.lru_cache(maxsize=64)
 def _expand(skeleton: str, dot: tuple[str, ...]) -> list[list[str]]:
     """The terms of a right-hand side, in formulaic's order."""
-    if re.search(r"[*/:^%]", skeleton) and _expansion(skeleton, len(dot)) > MAX_EXPANSION:
+    may_be_large = len(skeleton) > MAX_EXPRESSION or re.search(r"[*/:^%]", skeleton)
+    if may_be_large and _expansion(skeleton, len(dot)) > MAX_EXPANSION:
         raise ValueError(f"the formula multiplies out to more than {MAX_EXPANSION:,} terms")
     sides = Formula(f"y ~ {skeleton}", _context={"__formulaic_variables_available__": dot})
     return [[factor.expr for factor in term.factors] for term in sides.rhs]

@@ -253,6 +253,7 @@ def _check_state(state: Any) -> None:
     for key, value in state.items():
         if key in ("alpha", "norms2"):
             check(sorted(of_type(value, dict, key)) == list(range(len(value))), key)
+            check(len(state["norms2"]) == len(state["alpha"]) + 1, key)
             check(all(math.isfinite(item) for item in value.values()), key)
         elif key == "constraints" and value is not None:
             check(isinstance(value, np.ndarray) and value.dtype.kind in "iuf", key)

@@ -115,7 +115,7 @@ def _in_model_columns(
         size = coding.n_levels or 1 + max(coding.picks)
         sizes[coding.factor] = max(size, sizes.get(coding.factor, 0))
     n_cells = math.prod(sizes.values())
-    if not positions or n_cells > _MAX_CELLS:
+    if not positions or n_cells * math.prod(map(len, constants.values())) > _MAX_CELLS:
         return None
 
     arrays = {name: np.broadcast_to(row, (n_cells, len(row))) for name, row in constants.items()}

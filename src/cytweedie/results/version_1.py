@@ -33,7 +33,7 @@ def without_covariance(content: Any) -> tuple[bytes, Triangle]:
     if opening is None:
         return content[:], lambda: iter(())
     spans, position = [], opening.end()
-    while row := re.compile(rb"\s*,?\s*(\[[^]]*\])").match(content, position):
+    while row := re.compile(rb"[\s,]*+(\[[^]]*\])").match(content, position):
         spans.append(row.span(1))
         position = row.end()
 
