@@ -1,14 +1,15 @@
-"""A real cluster: two worker processes on this machine."""
+"""A real cluster: two worker processes that only this machine can reach."""
 
 import pytest
-from distributed import Client, LocalCluster
+from cluster import nodes
+from distributed import Client, Nanny, SpecCluster
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": "2GB"}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
-        Client(cluster) as client,
-    ):
+    private = {"host": "127.0.0.1", "dashboard": False}
+    options = {"worker_class": nodes.Worker, "nthreads": 1, "memory_limit": "2GB", **private}
+    scheduler = {"cls": nodes.Scheduler, "options": {"port": 0, **private}}
+    workers = {k: {"cls": Nanny, "options": options} for k in range(2)}
+    with SpecCluster(workers, scheduler) as cluster, Client(cluster) as client:
         yield client

@@ -8,7 +8,9 @@ import signal
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
+from data import reordering
 from distributed.diagnostics.plugin import SchedulerPlugin
 from support import SHARED, needs_shared
 
@@ -33,6 +35,29 @@ def assert_same(profile, expected):
     np.testing.assert_allclose(profile.fit.coef, expected.fit.coef, atol=1e-7)
 
 
+def test_the_cluster_listens_only_for_its_own_messages(client):
+    client.wait_for_workers(2)
+    processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])
+    sockets = [each for process in processes for each in process.net_connections()]
+    listening = {f"tcp://{s.laddr.ip}:{s.laddr.port}" for s in sockets if s.status == "LISTEN"}
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    nannies = [worker["nanny"] for worker in workers.values()]
+    assert listening == {client.scheduler.address, *workers, *nannies}
+    assert all(address.startswith("tcp://127.0.0.1:") for address in listening)
+
+
+@pytest.mark.parametrize("steps", [["merge", "filter"], ["sort", "more"]], ids="-".join)
+def test_rows_stay_paired_after_a_shuffle(client, tmp_path, steps):
+    frame, lazy = reordering.prepared(0, steps, tmp_path)
+    reordering.assert_same_sums(frame, lazy)
+    reordering.assert_same_rows(frame, lazy)
+    (reordering.assert_same_profiles if "merge" in steps else reordering.assert_same_fit)(
+        frame, lazy
+    )
+    with pytest.raises(ValueError, match="Dask shuffle"):
+        tw.deviance(lazy.y.values, lazy.mu.values, 1.5)
+
+
 @needs_shared
 def test_fremtpl2_from_parquet_sorted_by_region(client, tmp_path):
     case = json.loads((SHARED / "reference/fits.json").read_text())["fremtpl2"]
@@ -44,7 +69,9 @@ def test_fremtpl2_from_parquet_sorted_by_region(client, tmp_path):
 
     assert fit.names == list(expected["coef"])
     assert profile.p == pytest.approx(expected["p"], abs=1e-6)
-    np.testing.assert_allclose(profile.interval(), expected["interval_95"], atol=1e-6, rtol=0)
+    np.testing.assert_allclose(
+        profile.interval(robust=False), expected["interval_95"], atol=1e-6, rtol=0
+    )
     assert profile.se == pytest.approx(expected["se"], rel=1e-4)
     assert profile.loglik == pytest.approx(expected["loglik"], rel=1e-9)
     for name in ("phi", "pearson_phi", "deviance"):
