@@ -257,6 +257,16 @@ def test_the_weights_of_new_rows(ask):
     assert np.isnan(ask(named, idle)).all()
 
 
+@pytest.mark.parametrize("link", ["log", "sqrt"])
+@pytest.mark.parametrize("p", [1, 1.5])
+@pytest.mark.parametrize(("weight", "scale"), [(1e11, 1), (1e15, 1), (1e6, 1e5)])
+def test_light_levels_converge_beside_a_heavy_base_level(weight, scale, p, link):
+    heavy = DATA["a"] == "a"
+    data = DATA.assign(y=DATA["y"] * np.where(heavy, scale, 1), w=np.where(heavy, weight, 1))
+    fit = tw.GLM.from_formula("y ~ a", data, weights="w", link=link).fit(p)
+    assert_close(fit.predict(data), data.groupby("a")["y"].transform("mean"), 1e-7, floor=0)
+
+
 @pytest.mark.parametrize(("level", "weight"), [("a", 1e-11), ("b", 1e11), ("b", 1e13)])
 def test_weights_that_drown_the_base_level_are_refused(level, weight):
     with pytest.raises(ValueError, match="lost in rounding"):

@@ -106,7 +106,8 @@ class MeanSearch:
         self.is_exact_fit = objective <= floor
         # 2 * value / count stands in for phi.
         allowed = self.tolerance * 2 * objective / problem.summary.count
-        self.done = self.is_exact_fit or (is_newton and decrement <= max(allowed, floor))
+        is_flat = is_newton and decrement <= max(allowed, floor)
+        self.done = self.is_exact_fit or (is_flat and problem.is_small(self._step, self.tolerance))
 
     def _rounding_error(self, weight: float) -> float:
         """Half the deviance that rounding the linear predictors would cause by itself."""

@@ -344,9 +344,14 @@ class Problem:
         others, whose means can still be far from their estimates when it has stopped rising.
         """
         summary, link = self.summary, self.linear.link
-        if link:  # eta = mu^k, at the mean response
-            typical = max(summary.y.total / summary.total_weight, -summary.y.low)
-            step = step / (link * typical**link)
+        if link:
+            # eta = mu^k. Small means count in the geometric mean, but so do tiny responses, so it
+            # may sharpen the test by at most four digits, which rounding error still allows.
+            eta = max(summary.y.total / summary.total_weight, -summary.y.low) ** link
+            if summary.y.low >= 0:
+                geometric = link * summary.log_y.total / summary.positive - math.log(eta)
+                eta *= max(math.exp(min(geometric, 0)), 1e-4)
+            step = step / (link * eta)
         return bool(step @ self._gram.times(step[:, None])[:, 0] <= tolerance * summary.stored)
 
     def require_precision(self, remainder: float, p: float) -> None:
