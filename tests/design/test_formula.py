@@ -136,6 +136,7 @@ def test_offset_and_factor_are_as_in_r(frame):
     ("formula", "message"),
     [
         ("y ~ I(k^2)", r"write I\(k \*\* 2\)"),
+        ("y ~ exp10(x)", r"write I\(10\*\*x\)"),
         ("y ~ as.factor(k)", r"write C\(x\)"),
         ("y ~ ifelse(x > 0, 1, 0)", "np.where"),
         ("y ~ poly(x, 2, raw=TRUE)", "True or False"),

@@ -147,6 +147,8 @@ class Expression:
         if isinstance(tree, ast.Name) and tree.id in table.labels:
             return Expression(text, (tree.id,)), {}
         values, called = free_names(tree)
+        if any(node.id == "exp10" for node in called) and OWN["exp10"](2) != 100:
+            raise ValueError(f"in {text}, formulaic's exp10(x) would give x**10: write I(10**x)")
         settings = _settings(tree)
         indexed = {node.value for node in ast.walk(tree) if isinstance(node, ast.Subscript)}
         columns, vectors = [], {}
@@ -249,6 +251,10 @@ class Expression:
         names = FUNCTIONS | constants | {name: PerRow(itemgetter(name)) for name in rows}
         return None if self.caller_rows else compile_listed(self._tree, names)
 
+    @cached_property
+    def _code(self) -> Any:
+        return _compiled(self._tree)
+
     @property
     def is_bare(self) -> bool:
         return len(self.columns) == 1 and self.text == f"`{self.columns[0]}`"
@@ -343,7 +349,7 @@ class Expression:
             if self._listed is not None:
                 return self._listed(values)
             constants = {f"={key}": _resolved(v) for key, v in self.constants.items()}
-            return eval(_compiled(self._tree), FUNCTIONS | constants | values)
+            return eval(self._code, FUNCTIONS | constants | values)
 
         text = [name for name, c in columns.items() if isinstance(c, Categorical) and c.guessed]
         result = self._guarded(value, f". Note that {text[0]!r} was read as text" if text else "")

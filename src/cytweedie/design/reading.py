@@ -92,6 +92,8 @@ def read_formula(
 
 
 def _materialised(inputs: Inputs, names: Sequence[str] = ()) -> Inputs:
+    if not inputs.extra and {*map(type, inputs[:-1])} <= {np.ndarray, type(None)}:
+        return inputs
     _, *roles = inputs.by_role().items()
     vectors = [as_sequence(role, vector) for role, vector in roles]
     return inputs.with_values([materialise(inputs.X, [*names, *inputs.column_names()]), *vectors])
@@ -100,7 +102,7 @@ def _materialised(inputs: Inputs, names: Sequence[str] = ()) -> Inputs:
 def _read(source: Source, inputs: Inputs, persist: bool | str) -> tuple[Design, Rows]:
     if persist not in (True, False, "auto"):
         raise ValueError(f"persist must be True, False or 'auto', not {persist!r}")
-    if any(map(is_dask, inputs.by_role().values())):
+    if any(is_dask(value) for value in inputs.by_role().values() if value is not None):
         from cytweedie.design.dask_reading import read_dask
 
         return read_dask(source, inputs, persist)
