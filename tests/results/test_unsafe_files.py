@@ -200,7 +200,9 @@ def test_a_file_imports_nothing(name, rates, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("term", ["I(x.map(lambda v: max(v, 0)))", "i0(x)", "stats.norm.cdf(x)"])
 def test_a_trusted_file_may_go_beyond_the_list(term, tmp_path):
-    fit = tw.GLM.from_formula(f"y ~ {term}", DATA, context={"i0": special.i0, "stats": stats}).fit(1.5)
+    fit = tw.GLM.from_formula(f"y ~ {term}", DATA, context={"i0": special.i0, "stats": stats}).fit(
+        1.5
+    )
     with pytest.warns(tw.TweedieWarning, match="trusted=True"):
         fit.save(tmp_path / "fit.json")
     assert tw.load(tmp_path / "fit.json").summary() == fit.summary()
@@ -282,7 +284,16 @@ OF_THE_ROWS = (
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize(
     "name",
-    ["custom_contrasts", "states", "context", "dates", "zero_cell", "many_levels", "sparse", "normal"],
+    [
+        "custom_contrasts",
+        "states",
+        "context",
+        "dates",
+        "zero_cell",
+        "many_levels",
+        "sparse",
+        "normal",
+    ],
 )
 def test_damage_is_never_a_crash(name, version, tmp_path):
     make, X = CASES[name]

@@ -20,6 +20,8 @@ RESTARTS = 12  # at each of three powers
 MOST_ROWS = 2000
 FEW_ROWS = 12
 DISCORD = 1.5
+# With Pearson's phi this share of the likelihood's, most means are far above their responses.
+GIVEN_UP = 1e-3
 WITHIN = 8.0  # log-likelihood units under the best; anything lower cannot matter
 
 SEVERAL_MAXIMA = (
@@ -28,9 +30,12 @@ SEVERAL_MAXIMA = (
 )
 
 
+def _phi_ratio(problem: Problem, point: ProfilePoint) -> float:
+    return point.pearson / problem.summary.count / math.exp(point.log_phi)
+
+
 def _is_fragile(problem: Problem, point: ProfilePoint) -> bool:
-    count = problem.summary.count
-    ratio = point.pearson / count / math.exp(point.log_phi)
+    count, ratio = problem.summary.count, _phi_ratio(problem, point)
     return count < FEW_ROWS * len(point.beta) or not 1 / DISCORD < ratio < DISCORD
 
 
@@ -69,4 +74,7 @@ def rival_maxima(
         if is_new and point.loglik > floor:
             found.append(point)
             rivals.append(point)
-    return rivals
+    # A fit that has given up on most rows has a rival for each other choice of rows to keep, even
+    # if no restart found one.
+    best = max(points, key=lambda point: point.loglik)
+    return [*rivals, best] if best.p > 2 and _phi_ratio(problem, best) < GIVEN_UP else rivals
