@@ -37,7 +37,8 @@ SMOOTH_POWER = 1.1
 STRONG_EVIDENCE = 3.0  # a Bayes factor of 20 (Kass and Raftery, 1995)
 # With fewer positive rows than this for each coefficient, the adjustment overshoots in simulations.
 FEW_POSITIVE_ROWS = 2.0
-# The most kurtosis that a positive row's score for p has in simulations from the model.
+# The kurtosis of a positive row's score for p, in simulations from the model. Below p = 1.5 it
+# grows as 1 / (p - 1)^2.
 SCORE_KURTOSIS = 30.0
 
 
@@ -194,10 +195,10 @@ def _is_chance_peak(search: Search) -> bool:
     if best.p >= SMOOTH_POWER or not smooth:
         return False
     rival = max(smooth, key=lambda point: point.loglik)
-    narrowness = best.sharpness / min(point.sharpness for point in smooth[:3])
-    # A mode that is not twice as sharp as the smooth ones owes nothing to the spikes.
+    narrowness = best.sharpness / smooth[0].sharpness
+    # Even a lone mode sharpens as 1 / (p - 1), which explains up to three times.
     return (
-        narrowness > 2 and best.loglik - math.log(narrowness) / 2 < rival.loglik + STRONG_EVIDENCE
+        narrowness > 3 and best.loglik - math.log(narrowness) / 2 < rival.loglik + STRONG_EVIDENCE
     )
 
 
@@ -207,15 +208,14 @@ def _wants_adjustment(problem: Problem, search: Search, options: Options) -> boo
     return _crowding(problem) > 1 or (_crowding(problem) > 0.4 and _moves_p(problem, search))
 
 
-def _is_misfit(sandwich: Sandwich, n_positive: float) -> bool:
+def _is_misfit(sandwich: Sandwich, n_positive: float, p: float) -> bool:
     """Whether the sandwich variance exceeds the model's by two errors of their ratio.
 
     The ratio's own error is no guide when one wild row makes both, so it is capped at what data
     from the model would give.
     """
-    return sandwich.squares - 1 > 2 * math.sqrt(
-        min(sandwich.fourth_powers, SCORE_KURTOSIS / n_positive)
-    )
+    most = SCORE_KURTOSIS * max(1, (0.5 / (p - 1)) ** 2) / n_positive
+    return sandwich.squares - 1 > 2 * math.sqrt(min(sandwich.fourth_powers, most))
 
 
 def _textbook_p(problem: Problem, options: Options) -> float:
@@ -279,7 +279,7 @@ def build_profile(
     se, sandwich = math.nan, Sandwich(math.nan, math.nan, np.empty(0))
     if inference and not at_boundary and point.curvature < 0:
         se, sandwich = (-point.curvature) ** -0.5, likelihood.sandwich(point)
-    misfit = _is_misfit(sandwich, problem.summary.positive)
+    misfit = _is_misfit(sandwich, problem.summary.positive, point.p)
     if misfit:
         search.extend(DROP_95 * sandwich.squares)
     corrections = _corrections(likelihood, misfit)
