@@ -207,3 +207,14 @@ def test_a_category_of_times_takes_plain_times(convert, frame):
     t = (pd.Timestamp("2021-03-01") + pd.to_timedelta(frame.k, "D")).to_frame("t")
     fit = tw.GLM(t.astype("category"), frame.y).fit(1.5)
     assert_allclose(fit.predict(convert(t)), frame.y.groupby(frame.k).transform("mean"))
+
+
+def test_a_frames_row_serves_a_model_of_its_values(frame):
+    X = frame[["x", "z"]]
+    fit = tw.GLM(X.to_numpy(), frame.y).fit(1.5)
+    assert_allclose(fit.predict(X.iloc[0]), fit.predict(X)[:1])
+
+
+def test_numbers_read_as_bytes_are_refused():
+    with pytest.raises(ValueError, match="'age' was read as text"):
+        tw.GLM({"age": np.array([b"18", b"25"] * 9)}, range(18))

@@ -309,3 +309,11 @@ def test_a_lookup_in_the_callers_rows_keeps_their_labels_and_is_not_kept(lookup,
     fit = F(f"y ~ I({lookup})", frame, weights=frame.index > 0, context={"d": d, "v": d.x}).fit(1.5)
     assert_allclose(fit.coef, tw.GLM(frame.x[frame.k].values[1:], frame.y[1:]).fit(1.5).coef)
     assert frame.x[7].tobytes() not in pickle.dumps(fit)
+
+
+def test_a_lazy_constant_is_computed_once(frame):
+    lazy = dd.from_pandas(frame, 3)
+    fit = F("y ~ I(x - lazy.x.mean())", lazy, context={"lazy": lazy}).fit(1.5)
+    assert_allclose(fit.design(frame[:1])[0, 1], frame.x[0] - frame.x.mean())
+    with pytest.raises(ValueError, match="rows outside the data"):
+        F("y ~ I(lazy.x)", frame, context={"lazy": lazy})

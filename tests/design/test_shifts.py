@@ -97,3 +97,11 @@ def test_a_far_column_of_a_sparse_matrix(intercept, near, far, tmp_path):
     assert_array_equal(fit.design(X)[:, intercept:], X.toarray())
     for new in (X, X.toarray()):
         assert_allclose(fit.predict(new), expected.predict(matrix(near)), rtol=1e-7)
+
+
+def test_a_stray_zero_does_not_hide_that_a_covariate_is_far(far):
+    far.loc[0, ["t", "y"]] = [0, 1]
+    fit = tw.GLM.from_formula("y ~ t * a", far).fit(1.5)
+    expected = tw.GLM.from_formula("y ~ t * a", far.assign(t=far.t - ORIGIN)).fit(1.5)
+    assert fit.aliased == ()
+    assert_allclose(fit.coef[-2:], expected.coef[-2:], rtol=1e-6)

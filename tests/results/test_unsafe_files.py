@@ -62,6 +62,8 @@ def edited(text, expression, tmp_path, **options):
         "I(t.dt.hour + t.dt.day_of_week + t.dt.isocalendar().week)",
         "C(t.dt.tz_localize('UTC').dt.tz_convert('America/New_York').dt.strftime('%a'))",
         "C(t.dt.day_name())",
+        "I(pd.DatetimeIndex(t).day + (t - pd.Timestamp(2020, 1, 1)).dt.days + pow(z, 2))",
+        "I(x.apply(np.exp) + np.asarray(z) + t.values.astype('datetime64[D]').astype(int) % 7)",
         "I((t - pd.Timestamp('2021-01-01')).dt.total_seconds() / 86400)",
         "I((pd.to_datetime(day, format='%Y-%m-%d') - pd.to_datetime('2020')) / pd.Timedelta(days=1))",
         "C(a, contr.diff(backward=False))",

@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from formulaic.transforms import TRANSFORMS
 from scipy import special
 
@@ -110,7 +111,9 @@ def _at_most(limit: int) -> Callable[[Any], bool]:
 
 
 _DTYPES = (int, float, bool, str, np.int32, np.int64, np.float32, np.float64)
-_is_dtype = _matches(r"(?i:u?int|float)(8|16|32|64)?|bool|str|string|category|datetime64\[.?s\]")
+_is_dtype = _matches(
+    r"(?i:u?int|float)(8|16|32|64)?|bool|str|string|category|datetime64\[(.?s|[YMDh])\]"
+)
 _CONTRASTS = [v for name, v in vars(OWN["contr"]).items() if name[0] != "_"] + [OWN["Treatment"]]
 
 # What a parameter may be given. "number" is also checked when it runs, as `text * 10**9` is huge.
@@ -156,14 +159,15 @@ _FUNCTIONS: dict[Any, str] = {
     **_FACTORS,
     **dict.fromkeys([OWN["center"], OWN["scale"], OWN["standardize"]], _SCALE),
     **dict.fromkeys(
-        _CONTRASTS, "| a:data b:data base reference scores:data reverse scale backward"
+        _CONTRASTS, "| a:data b:data base reference names:data scores:data reverse scale backward"
     ),
     **dict.fromkeys([abs, OWN["exp10"], np.sinc], "x:number"),
     **dict.fromkeys([round, np.round, np.around], "a:number | decimals:count ndigits:count"),
     **dict.fromkeys([pd.isna, pd.isnull, pd.notna, pd.notnull], "obj:rows"),
+    **dict.fromkeys([np.asarray, np.float64], "a:rows"),
     np.where: "condition:rows x:each y:each",
     np.select: "condlist:eaches choicelist:eaches | default:each",
-    np.clip: "a:number a_min:number a_max:number",
+    np.clip: "a:number | a_min:number a_max:number",
     np.isclose: "a:number b:number | rtol atol",
     np.nan_to_num: "x:number | copy nan posinf neginf",
     np.isin: "element:rows test_elements:list",
@@ -186,6 +190,8 @@ _FUNCTIONS: dict[Any, str] = {
     np.datetime64: "text:time",
     np.timedelta64: "count unit",
     pd.Timestamp: "text:time | tz:zone",
+    pd.Interval: "left right | closed",
+    datetime.timedelta: "| days seconds weeks hours minutes",
     pd.Timedelta: "| value unit weeks days hours minutes seconds",
     **dict.fromkeys([datetime.date, datetime.datetime], f"| {_CLOCK}"),
 }
@@ -290,6 +296,11 @@ def _part(node: ast.AST | None, names: Mapping[str, Any]) -> Any:
             return _call(function, parts(*arguments), options, names)
         case ast.Attribute(ast.Attribute(subject, "dt"), name) if name in _TIME_PARTS:
             return _apply(operator.attrgetter(f"dt.{name}"), "x:rows", parts(subject))
+        case ast.Attribute(ast.Call(ast.Attribute(ast.Name("pd"), "DatetimeIndex"), [t], []), name):
+            _require(name in _TIME_PARTS)
+            return _apply(
+                lambda x: getattr(pd.Series(pd.DatetimeIndex(x)).dt, name), "x:rows", parts(t)
+            )
         case ast.Attribute(ast.Call(ast.Attribute(ast.Attribute(t, "dt"), "isocalendar")), name):
             _require(name in ("year", "week", "day"))
             return _apply(lambda x: x.dt.isocalendar()[name].astype("int64"), "x:rows", parts(t))
@@ -306,7 +317,7 @@ def _part(node: ast.AST | None, names: Mapping[str, Any]) -> Any:
 
 
 def _imported(path: str) -> Any:
-    modules = MODULES | {"datetime": datetime}
+    modules = MODULES | {"datetime": datetime, "scipy": scipy}
     module, _, name = path.rpartition(".")
     return modules[path] if path in modules else _member(modules[module], name)
 
@@ -315,7 +326,9 @@ def _member(owner: Any, name: str) -> Any:
     """A listed function or a number in a module. Unlike `getattr`, `vars` imports nothing."""
     _require(isinstance(owner, ModuleType) or owner is OWN["contr"])
     member = vars(owner)[name]
-    _require(isinstance(member, float) or member in _FUNCTIONS or member in _DTYPES)
+    _require(
+        isinstance(member, float) or member is special or member in _FUNCTIONS or member in _DTYPES
+    )
     return member
 
 
@@ -344,7 +357,16 @@ def _call(node: ast.AST, args: list[Any], options: dict[str, Any], names: Mappin
     if function is OWN["I"]:
         _require(len(args) == 1 and not options)
         return args[0]
+    if function is pow:
+        _require(len(args) == 2 and not options)
+        return _operation(ast.Pow(), args)
+    if function is pd.Timestamp and len(args) > 1:
+        return pd.Timestamp(
+            _apply(datetime.datetime, _CLOCK.replace("hour", "| hour"), args, options)
+        )
     signature = _FUNCTIONS[function]
+    if function is np.clip and len(args) == 1 and options.keys() <= {"min", "max"}:
+        signature = signature.replace("a_m", "m")
     if isinstance(function, np.ufunc) and len(args) == 1 and _is_list(args[0]):
         signature = "edges:list" if function.nin == 1 else signature
     if function is np.arange:
@@ -363,6 +385,9 @@ def _call(node: ast.AST, args: list[Any], options: dict[str, Any], names: Mappin
 def _method(name: str, subject: Any, args: list[Any], options: dict[str, Any]) -> Any:
     if name in ("mul", "pow") and len(args) == 1 and not options:
         return _operation(ast.Mult() if name == "mul" else ast.Pow(), [subject, *args])
+    if name in ("apply", "map") and len(args) == 1 and isinstance(args[0], np.ufunc):
+        _require(_is_rows(subject) and not options)
+        return _apply(args[0], _FUNCTIONS[args[0]], [subject])
     signature = _METHODS[name]
     if name == "replace" and len(args) + len(options) == 1:
         signature = "to_replace:mapping"

@@ -175,7 +175,11 @@ class Expression:
             key = ast.unparse(node)
             namespace = FUNCTIONS | {name: context[name] for name in variables}
             value = expression._guarded(lambda: eval(_compiled(node), namespace))
-            if is_dask(value) or (_holds_rows(value, table.n_rows) and node not in settings):
+            if is_dask(value):
+                if value.ndim and node not in settings:
+                    raise expression.refusal("it cannot be evaluated")
+                value = value.compute()
+            if _holds_rows(value, table.n_rows) and node not in settings:
                 expression.caller_rows[key] = node not in indexed and not isinstance(value, dict)
                 expression.constants[key] = value
                 return True

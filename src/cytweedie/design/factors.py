@@ -24,6 +24,7 @@ NOT_FINITE = "missing or infinite"
 # A column whose mean is this many times its range loses about 6 digits in X'X unless centred.
 FAR_FROM_ZERO = 300
 _ROWS_IN_A_MEAN = 2048  # a centre only has to be typical
+_ROWS_IN_A_QUARTILE = 32  # and a spread only of the right order
 
 
 @dataclass(slots=True)
@@ -159,8 +160,8 @@ def refuse_too_many(term: str, width: int, total: int) -> None:
 class FactorSummary:
     """Factors without their rows. Summaries of partitions add up.
 
-    A category keeps its levels. A numeric factor keeps three rows: the mean, the least and the
-    greatest value of an even sample.
+    A category keeps its levels. A numeric factor keeps five rows, from an even sample: the mean,
+    the least value and the lower quartile, and the greatest value and the upper quartile.
     """
 
     n_rows: int
@@ -184,9 +185,10 @@ class FactorSummary:
                 union = replace(first, levels=levels, declared=declared)
                 merged[name] = _summary(name, union, n_rows)
             elif isinstance(first, Numeric) and isinstance(second, Numeric):
-                means, lows, highs = np.stack([first.matrix, second.matrix], axis=1)
-                mean = means[0] + (means[1] - means[0]) * (other.n_rows / n_rows)
-                merged[name] = replace(first, matrix=np.array([mean, lows.min(0), highs.max(0)]))
+                a, b = first.matrix, second.matrix
+                mean = a[:1] + (b[:1] - a[:1]) * (other.n_rows / n_rows)
+                rows = np.vstack([mean, np.minimum(a, b)[1:3], np.maximum(a, b)[3:]])
+                merged[name] = replace(first, matrix=rows)
             else:
                 raise ValueError(f"{name!r} holds numbers in some partitions and text in others")
         return FactorSummary(n_rows, merged)
@@ -206,13 +208,18 @@ class FactorSummary:
         """One row for each numeric factor."""
         return {name: f.matrix[:1] for name, f in self.factors.items() if isinstance(f, Numeric)}
 
-    def far_means(self, name: str, ratio: float = FAR_FROM_ZERO) -> NDArray[Any]:
-        """The mean of each column where it exceeds `ratio` times the range, and otherwise 0."""
+    def far_centres(self, name: str, ratio: float = FAR_FROM_ZERO) -> NDArray[Any]:
+        """The middle of each column where it exceeds `ratio` times the range, and otherwise 0.
+
+        Three interquartile ranges serve as well, so that a stray 0 among times changes nothing.
+        """
         factor = self.factors[name]
         if isinstance(factor, Categorical):
             return np.zeros(0)
-        mean, low, high = factor.matrix
-        return mean * ((low < high) & (np.abs(mean) / ratio > high - low))
+        _, least, lower, greatest, upper = factor.matrix
+        middle, spread = lower / 2 + upper / 2, greatest - least
+        spread = np.where(lower < upper, np.minimum(spread, 3 * (upper - lower)), spread)
+        return middle * ((spread > 0) & (np.abs(middle) / ratio > spread))
 
 
 def _summary(name: str, factor: Factor, n_rows: int) -> Factor:
@@ -223,14 +230,16 @@ def _summary(name: str, factor: Factor, n_rows: int) -> Factor:
             refuse_too_many(name, n_levels, n_levels)
         return replace(factor, codes=np.empty(0, dtype=np.int8))
     sample = factor.matrix[:: n_rows // _ROWS_IN_A_MEAN | 1]
-    summary = np.zeros((3, len(factor.names)))
+    summary = np.zeros((5, len(factor.names)))
     columns: Any = slice(None)
     if isinstance(sample, csr_array):  # only a column without gaps can be far from zero
         columns = np.flatnonzero(np.bincount(sample.indices) >= sample.shape[0])
         sample = sample[:, columns].toarray()
     summary[0, columns] = np.add.reduce(sample, axis=0, dtype=np.float64) / len(sample)
     summary[1, columns] = np.minimum.reduce(sample)
-    summary[2, columns] = np.maximum.reduce(sample)
+    summary[3, columns] = np.maximum.reduce(sample)
+    few = np.sort(sample[:: len(sample) // _ROWS_IN_A_QUARTILE | 1], axis=0)
+    summary[2, columns], summary[4, columns] = few[len(few) // 4], few[-1 - len(few) // 4]
     return Numeric(summary, factor.names, factor.redundant)
 
 
@@ -252,7 +261,10 @@ def _refuse_misread(name: str, column: Categorical, n_rows: int) -> None:
     if not column.guessed:
         return
     levels = column.levels
-    evidence = _evidence([str(level).strip() for level in levels[: 2 * MAX_COEFFICIENTS]])
+    some = levels[: 2 * MAX_COEFFICIENTS]
+    evidence = _evidence(
+        [(v.decode("latin-1") if type(v) is bytes else str(v)).strip() for v in some]
+    )
     if evidence is None and n_rows >= _MANY and len(levels) > _LEVELS_PER_ROW * n_rows:
         evidence = f"has {len(levels)} different values in {n_rows} rows"
     if evidence is not None:

@@ -242,7 +242,7 @@ class FormulaSource:
                     intercept = True
         encoding = Encoding(products, levels, intercept)
         inside = {c.factor for p in encoding.products if len(p.codings) > 1 for c in p.codings}
-        far = any(summary.far_means(name).any() for name in inside)
+        far = any(summary.far_centres(name).any() for name in inside)
         return with_shifts(encoding, summary) if far else encoding
 
 

@@ -158,6 +158,8 @@ class MatrixSource:
 
     def open(self, X: Any) -> tuple[Any, int]:
         matrix = open_matrix(X)
+        if matrix.shape == (self.n_columns, 1) and is_instance(X, "pandas", "Series"):
+            matrix = matrix.T if X.index.dtype.kind == "O" else matrix  # a row of a frame
         if matrix.shape[1] != self.n_columns:
             raise ValueError(f"X has {matrix.shape[1]} columns, but the model has {self.n_columns}")
         return matrix, matrix.shape[0]
@@ -176,7 +178,7 @@ class MatrixSource:
 
     def encoding(self, summary: FactorSummary) -> Encoding:
         # The solver centres only dense columns, so those far from zero are stored so.
-        far = np.flatnonzero(summary.far_means("X")).tolist() if self.sparse else ()
+        far = np.flatnonzero(summary.far_centres("X")).tolist() if self.sparse else ()
         return _matrix_encoding(self, frozenset(far))
 
 

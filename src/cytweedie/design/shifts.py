@@ -31,15 +31,15 @@ def with_shifts(encoding: Encoding, summary: FactorSummary) -> Encoding:
     products = list(encoding.products)
     for k, product in enumerate(encoding.products):
         for j, coding in enumerate(product.codings if len(product.codings) > 1 else ()):
-            means = summary.far_means(coding.factor)
-            if not means.any():
+            centres = summary.far_centres(coding.factor)
+            if not centres.any():
                 continue
             codings = list(products[k].codings)
-            codings[j] = replace(coding, shifts=tuple(means[list(coding.picks)].tolist()))
+            codings[j] = replace(coding, shifts=tuple(centres[list(coding.picks)].tolist()))
             shifted = replace(product, codings=tuple(codings))
             if _lower_terms(encoding, shifted) is not None:
                 products[k] = shifted
-            elif summary.far_means(coding.factor, _ALIASED_BEYOND).any():
+            elif summary.far_centres(coding.factor, _ALIASED_BEYOND).any():
                 _refuse_if_aliased(encoding, shifted, coding.factor)
     return shifted_encoding(products, encoding.levels, encoding.intercept)
 
