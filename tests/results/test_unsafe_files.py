@@ -65,7 +65,7 @@ def edited(text, expression, tmp_path, **options):
         "I(pd.DatetimeIndex(t).day + (t - pd.Timestamp(2020, 1, 1)).dt.days + pow(z, 2))",
         "I(x.apply(np.exp) + np.asarray(z) + t.values.astype('datetime64[D]').astype(int) % 7)",
         "I((t - pd.Timestamp('2021-01-01')).dt.total_seconds() / 86400)",
-        "I((pd.to_datetime(day, format='%Y-%m-%d') - pd.to_datetime('2020')) / pd.Timedelta(days=1))",
+        "I((pd.to_datetime(day, format='%Y-%m-%d') - pd.to_datetime('2020')) / pd.Timedelta('1D'))",
         "C(a, contr.diff(backward=False))",
         "C(k, contr.poly(scores=[1, 2, 4, 8]))",
         "bs(np.log(z), df=5, degree=2, extrapolation='clip'):center(x):Q('w')",
