@@ -74,13 +74,16 @@ class Chunk:
     left_out: int = 0  # rows of zero weight or frequency, which are not held
     negative_y: str | None = None  # the error to raise if the power forbids negative responses
     extra: Mapping[str, Floats] = field(default_factory=dict)  # further vectors, by name
+    dispersion: Columns | None = None  # the covariates of log phi
 
     def take(self, rows: slice | NDArray[np.intp]) -> Chunk:
         vectors = (self.weights, self.frequencies, self.offset)
         weights, frequencies, offset = (None if v is None else v[rows] for v in vectors)
         extra = {name: vector[rows] for name, vector in self.extra.items()}
         columns = self.columns.take(rows)
-        return Chunk(columns, self.y[rows], weights, frequencies, offset, extra=extra)
+        dispersion = self.dispersion and self.dispersion.take(rows)
+        y = self.y[rows]
+        return Chunk(columns, y, weights, frequencies, offset, extra=extra, dispersion=dispersion)
 
     @staticmethod
     def stack(parts: Sequence[Chunk]) -> Chunk:
@@ -91,7 +94,9 @@ class Chunk:
         columns = Columns.stack([part.columns for part in parts])
         y, weights, frequencies, offset = map(joined, ("y", "weights", "frequencies", "offset"))
         extra = {name: np.concatenate([p.extra[name] for p in parts]) for name in parts[0].extra}
-        return Chunk(columns, y, weights, frequencies, offset, extra=extra)
+        covariates = [part.dispersion for part in parts if part.dispersion is not None]
+        dispersion = Columns.stack(covariates) if covariates else None
+        return Chunk(columns, y, weights, frequencies, offset, extra=extra, dispersion=dispersion)
 
 
 class Rows(Protocol):

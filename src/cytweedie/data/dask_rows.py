@@ -87,11 +87,12 @@ def workers_can_hold(n_bytes: float) -> bool:
 
 
 def _arrays(chunk: Chunk) -> list[Any]:
-    columns = chunk.columns
     vectors = [chunk.y, chunk.weights, chunk.frequencies, chunk.offset, *chunk.extra.values()]
-    arrays = [*columns.dense, *columns.codes, *(v for v in vectors if v is not None)]
-    sparse = columns.sparse
-    return arrays if sparse is None else [*arrays, sparse.data, sparse.indices]
+    arrays = [vector for vector in vectors if vector is not None]
+    for columns in filter(None, (chunk.columns, chunk.dispersion)):
+        arrays += [*columns.dense, *columns.codes]
+        arrays += [] if columns.sparse is None else [columns.sparse.data, columns.sparse.indices]
+    return arrays
 
 
 @require("dask.sizeof", "dask").sizeof.register(Chunk)

@@ -6,7 +6,7 @@
 """
 
 from cytweedie.design import saved_values
-from cytweedie.design.design import Design
+from cytweedie.design.design import Design, PenalisedTerm
 from cytweedie.design.encoding import Category
 from cytweedie.design.factors import MAX_COEFFICIENTS
 from cytweedie.design.reading import read_arrays, read_formula
@@ -21,6 +21,7 @@ __all__ = [
     "MAX_COEFFICIENTS",
     "Category",
     "Design",
+    "PenalisedTerm",
     "design_from_json",
     "design_to_json",
     "parse_formula",

@@ -177,6 +177,18 @@ def encode_rows(
     return replace(chunk, columns=encoding.encode(factors.items(), mask))
 
 
+class PenalisedTerm(NamedTuple):
+    """A smooth or a random intercept. Its penalties are diagonal, and 0 where a column has none."""
+
+    term: str
+    positions: NDArray[np.intp]  # in the design's names
+    diagonals: Floats  # a row for each penalty
+
+    @property
+    def is_random(self) -> bool:
+        return self.term.startswith("re(")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Design:
     """The coefficients of a model, and how data is turned into their columns. It holds no rows."""
@@ -189,6 +201,10 @@ class Design:
     offset_name: str | None  # the column or expression that gives new rows their offset
     has_weights: bool
     weights_name: str | None  # likewise, for their weights
+    penalties: tuple[PenalisedTerm, ...] = ()
+    dispersion: Design | None = None  # of log phi; its columns are `Chunk.dispersion`
+    has_counts: bool = False  # whether `Chunk.extra` has "counts"
+    n_clusters: int = 0  # if any, `Chunk.extra` has their numbers from 0, as "clusters"
 
     @staticmethod
     def of(source: Source, inputs: Inputs, summary: FactorSummary) -> Design:
