@@ -70,9 +70,9 @@ cdef inline double row_cost(Operation operation, Method method, bint same_p) noe
         return 150 if output_count(operation) == 1 else 20000
     if operation > SADDLEPOINT_ERROR:
         return 2000 if takes_probability(operation) else 400
-    if method == SERIES or not same_p:
+    if method == SERIES:
         return 60
-    return 15 if output_count(operation) > 1 else 5
+    return (15 if output_count(operation) > 1 else 5) * (1 if same_p else 2)
 
 
 cdef Fault find_fault(const Block* b, const double* row, bint is_sum) noexcept nogil:

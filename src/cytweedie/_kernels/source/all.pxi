@@ -25,6 +25,8 @@ include "expansion.pxi"
 include "series.pxi"
 include "contour.pxi"
 include "correction.pxi"
+include "polynomials.pxi"
+include "atlas.pxi"
 include "table.pxi"
 include "density.pxi"
 include "derivatives.pxi"
@@ -43,8 +45,6 @@ include "risk.pxi"
 include "evaluate.pxi"
 include "design.pxi"
 include "sums.pxi"
-
-prepare_chebyshev()
 
 cdef Kernels kernels = Kernels(
     evaluate, release, weighted_sum, may_hold_nan, widen, narrow, unit_deviance,

@@ -130,8 +130,8 @@ cdef void log_dispersions(
 
 
 cdef inline double table_rows(const Block* b) noexcept nogil:
-    """How many rows of the call could share a table."""
-    return b.total_rows if b.same_p and b.method == EXACT else 0
+    """How many rows of the call share each p; 0 to sum the series."""
+    return 0 if b.method != EXACT else b.total_rows if b.same_p else 1
 
 
 cdef void poisson_normalisers(const Block* b, const double* t, Output out) noexcept nogil:

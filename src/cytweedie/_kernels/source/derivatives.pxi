@@ -91,6 +91,13 @@ cdef void row_derivatives(
     add_normaliser(out, normaliser_jet(c, t, log(y)), 1)
 
 
+cdef void finish_unusual_rows(Workspace* w, const Block* b, double* out) noexcept nogil:
+    cdef int i
+    for i in range(b.n if may_hold_nan(b.n, out) else 0):
+        if out[i] != out[i]:
+            row_derivatives(w, b.y[i], b.mu[i], b.phi[i], b.p[i], out + i)
+
+
 cdef inline void kernel_derivatives_loop(
     const Block* b, bint same_p, const double* log_mu, const double* scale, Output log_y, Output out
 ) noexcept nogil:
@@ -128,7 +135,68 @@ cdef void derivatives_block(Workspace* w, const Block* b, Output out) noexcept n
         t[i] = t[i] if t[i] == t[i] else 0.
     for i in range(b.n):
         add_normaliser(out + i, normaliser_jet(&jets[i * WIDEST], t[i], log_y[i]), share[i])
-    if may_hold_nan(b.n, out):
+    finish_unusual_rows(w, b, out)
+
+
+cdef inline void write_kernel_gradient(
+    double* out, double scale, Dual shape, double delta, double log_mu
+) noexcept nogil:
+    out[VALUE * BLOCK] = -scale * shape.value
+    out[D_MU * BLOCK] = scale * delta
+    out[D_PHI * BLOCK] = scale * shape.value
+    out[D_P * BLOCK] = -scale * with_mean_power(shape, log_mu).first
+
+
+cdef void ordinary_gradients(
+    Workspace* w, const Block* b, const double* log_mu, const double* scale, Output out
+) noexcept nogil:
+    cdef double[BLOCK] log_y, t
+    cdef double[OUTPUTS][BLOCK] c
+    cdef const double* y = b.y
+    cdef const double* p = b.p
+    cdef Ratios ratios
+    cdef Form f = form_of(p[0])
+    cdef double slope
+    cdef Py_ssize_t i
+    find_ratios(b, &ratios)
+    for i in range(b.n if b.same_p else 0):
+        write_kernel_gradient(
+            out + i, scale[i], ordinary_shape(&ratios, i, y[i], f), ratios.delta[i], log_mu[i]
+        )
+    for i in range(0 if b.same_p else b.n):
+        write_kernel_gradient(
+            out + i, scale[i], ordinary_shape(&ratios, i, y[i], form_of(p[i])), ratios.delta[i],
+            log_mu[i],
+        )
+    for i in range(b.n):
+        log_y[i] = log_mu[i] + ratios.log[i]
+    log_dispersions(b, log_y, out, t)
+    find_correction_slopes(w, b.n, t, p, table_rows(b), c)
+    for i in range(b.n):  # as in normaliser_jet
+        slope = c[1][i] - 0.5
+        out[i] += c[0][i] + saddlepoint_normaliser(t[i], log_y[i]) if t[i] == t[i] else 0.
+        out[D_PHI * BLOCK + i] += slope if t[i] == t[i] else 0.
+        out[D_P * BLOCK + i] += c[2][i] + log_y[i] * slope if t[i] == t[i] else 0.
+
+
+cdef void gradient_block(Workspace* w, const Block* b, Output out) noexcept nogil:
+    cdef double[BLOCK] log_mu, scale, kept_log_mu, kept_scale
+    cdef double[GRADIENT * BLOCK] kept_out
+    cdef const double* p = b.p
+    cdef Nonzero rest
+    cdef Py_ssize_t i
+    find_scales(b, 1, log_mu, scale)
+    for i in range(b.n):
+        scale[i] = scale[i] if p[i] > 1 else NAN
+    if is_mostly_zero(b):
         for i in range(b.n):
-            if out[i] != out[i]:
-                row_derivatives(w, b.y[i], b.mu[i], b.phi[i], b.p[i], out + i)
+            write_kernel_gradient(out + i, scale[i], zero_shape(form_of(p[i])), -1, log_mu[i])
+        keep_nonzero(b, &rest)
+        gather(rest.block.n, rest.index, log_mu, kept_log_mu)
+        gather(rest.block.n, rest.index, scale, kept_scale)
+        ordinary_gradients(w, &rest.block, kept_log_mu, kept_scale, kept_out)
+        for i in range(GRADIENT):
+            scatter(rest.block.n, rest.index, &kept_out[i * BLOCK], out + i * BLOCK)
+    else:
+        ordinary_gradients(w, b, log_mu, scale, out)
+    finish_unusual_rows(w, b, out)

@@ -43,7 +43,7 @@ cdef void moved_values(
         p[i] = smaller(b.p[i], MAX_POWER - 2 * fabs(move[2]) * s.scale[2][i])
         p[i] += move[2] * s.scale[2][i]
     moved.mu, moved.phi, moved.p = mu, phi, p
-    moved.operation, moved.total_rows, moved.same_p = LOG_RECORDED, 0, b.same_p and not move[2]
+    moved.operation, moved.total_rows, moved.same_p = LOG_RECORDED, 1, b.same_p and not move[2]
     recorded_block(w, &moved, out)
 
 
@@ -86,7 +86,7 @@ cdef void recorded_derivatives_block(Workspace* w, const Block* b, double* out) 
     cdef Block centre = b[0]
     cdef Stencil s
     cdef int i, k
-    centre.operation, centre.total_rows = LOG_RECORDED, 0
+    centre.operation, centre.total_rows = LOG_RECORDED, 1
     recorded_block(w, &centre, out)
     open_stencil(b, &s)
     for k in range(3):

@@ -45,7 +45,9 @@ cdef void evaluate(void** scratch, const Block* b, double* out) noexcept nogil:
         log_density_block(w, b, out)
         for i in range(b.n):
             out[i] = vexp_unlimited(out[i])
-    elif b.operation in (LOG_DENSITY_GRADIENT, LOG_DENSITY_DERIVATIVES):
+    elif b.operation == LOG_DENSITY_GRADIENT:
+        gradient_block(w, b, out)
+    elif b.operation == LOG_DENSITY_DERIVATIVES:
         derivatives_block(w, b, out)
     elif b.operation == SADDLEPOINT_ERROR:
         saddlepoint_error_block(w, b, out)

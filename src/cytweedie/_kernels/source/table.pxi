@@ -1,32 +1,11 @@
-# For one p, C depends on t alone, so many rows can share polynomials fitted to it.
-# Cells are built when a row first needs them. A cell that fails its check holds NaN, and its
-# rows go back to the series.
+# For one p, C depends on t alone, so many rows can share polynomials in it. A cell is cut from the
+# atlas, or else fitted to the series, when a row first needs it. A cell that fails its check holds
+# NaN, and its rows go back to the series.
 
 cdef enum:
-    NODES = 12  # a cell's polynomial has degree 11
     MAX_CELLS = 32768
 
-cdef const double TABLE_TOLERANCE = 1e-13
 cdef const double DERIVATIVE_TOLERANCE = 1e-11
-
-# In a cell's own variable, from -1 to 1. Filled once, at import.
-cdef double[NODES] chebyshev_nodes
-cdef double[NODES][NODES] chebyshev_transform  # values to Chebyshev coefficients
-cdef double[NODES][NODES] chebyshev_powers  # T_n as a polynomial
-
-
-cdef void prepare_chebyshev() noexcept nogil:
-    cdef int n, k
-    for n in range(NODES):
-        chebyshev_nodes[n] = cos(PI * (n + 0.5) / NODES)
-        for k in range(NODES):
-            chebyshev_transform[n][k] = cos(PI * n * (k + 0.5) / NODES) * (2. if n else 1.) / NODES
-            if n < 2:
-                chebyshev_powers[n][k] = k == n
-            else:
-                chebyshev_powers[n][k] = (
-                    (2 * chebyshev_powers[n - 1][k - 1] if k else 0.) - chebyshev_powers[n - 2][k]
-                )
 
 
 cdef inline double cells_per_unit(double p, int width) noexcept nogil:
@@ -34,6 +13,8 @@ cdef inline double cells_per_unit(double p, int width) noexcept nogil:
 
     Near p = 1 its derivatives have higher poles there, and need narrower cells.
     """
+    if in_atlas(0, p):
+        return band_of(p).cells_per_unit
     return larger((1.25 if width == 1 else 2.) / (p - 1), 2.5)
 
 
@@ -76,19 +57,10 @@ cdef inline void sample(Workspace* w, int cell, double z, double* out) noexcept 
         memcpy(out, &jet, sizeof(Jet))
 
 
-cdef int32_t build_cell(Workspace* w, int cell) noexcept nogil:
-    """Returns where its coefficients start, or 0 (where the pool holds NaN) without memory."""
+cdef void fit_line(Workspace* w, int cell, double* c) noexcept nogil:
     cdef Table* table = &w.table
-    cdef int n, k, output, size = NODES * table.width
-    cdef double* c
-    if table.used + size > table.capacity:
-        c = <double*>realloc(table.pool, 2 * table.capacity * sizeof(double))
-        if c == NULL:
-            return 0
-        table.pool = c
-        table.capacity *= 2
-    c = table.pool + table.used
-    memset(c, 0, size * sizeof(double))
+    cdef int n, k, output
+    set_power(w, table.p)
     cdef double[NODES][OUTPUTS] values
     cdef double[OUTPUTS] check
     for k in range(NODES):
@@ -113,6 +85,23 @@ cdef int32_t build_cell(Workspace* w, int cell) noexcept nogil:
         passed &= fabs(error) < allowed * larger(0.01 / w.q, 1)
     if not passed:
         c[0] = NAN
+
+
+cdef int32_t build_cell(Workspace* w, int cell) noexcept nogil:
+    """Returns where its coefficients start, or 0 (where the pool holds NaN) without memory."""
+    cdef Table* table = &w.table
+    cdef int size = NODES * table.width
+    cdef double* c
+    if table.used + size > table.capacity:
+        c = <double*>realloc(table.pool, 2 * table.capacity * sizeof(double))
+        if c == NULL:
+            return 0
+        table.pool = c
+        table.capacity *= 2
+    c = table.pool + table.used
+    memset(c, 0, size * sizeof(double))
+    if not cut_atlas(cell - table.n_cells // 2, table.p, table.width, c):
+        fit_line(w, cell, c)
     table.starts[cell] = table.used
     table.used += size
     return table.starts[cell]
@@ -121,7 +110,10 @@ cdef int32_t build_cell(Workspace* w, int cell) noexcept nogil:
 cdef bint table_pays(
     int n, const double* t, double p, int width, double expected_rows
 ) noexcept nogil:
-    """Whether the call will have more rows like these than its cells would have nodes."""
+    """Whether the call will have more rows like these than its cells would have nodes.
+
+    Cutting a cell from the atlas costs only as much as a few rows do there.
+    """
     if expected_rows < 2 * NODES or not p > 1:
         return False
     if expected_rows > 2 * NODES * cell_count(p, width):
@@ -131,7 +123,8 @@ cdef bint table_pays(
     for i in range(n):
         low = smaller(low, t[i])
         high = larger(high, t[i])
-    return expected_rows > 2 * NODES * ((high - low) * cells_per_unit(p, width) + 1)
+    cdef double cost = 4 if in_atlas(low, p) and in_atlas(high, p) else 2 * NODES
+    return expected_rows > cost * ((high - low) * cells_per_unit(p, width) + 1)
 
 
 cdef bint find_cells(
@@ -141,7 +134,6 @@ cdef bint find_cells(
     """Where each row's coefficients start, and its place in their cell; False to use no table."""
     if not (table_pays(n, t, p, width, expected_rows) and open_table(&w.table, p, width)):
         return False
-    set_power(w, p)
     cdef const int32_t* known = w.table.starts
     cdef double position, nearest, scale = w.table.cells_per_unit, half = w.table.n_cells // 2
     cdef int32_t start
@@ -158,36 +150,22 @@ cdef bint find_cells(
     return True
 
 
-cdef void read_table(
-    int n, const double* pool, const int32_t* starts, const double* z, Output out
-) noexcept nogil:
-    """Rows have different coefficients, so vectors run first across a row's, then across rows."""
-    cdef double[4 * BLOCK] cubic
-    cdef const double* c
-    cdef Py_ssize_t i
-    cdef int k
-    for i in range(n):
-        out[i] = (z[i] * z[i]) * (z[i] * z[i])
-    for i in range(n):
-        c = pool + starts[i]
-        for k in range(4 // QUARTET):
-            (<Quartet*>&cubic[4 * i])[k] = (<const Quartet*>c)[k] + out[i] * (
-                (<const Quartet*>(c + 4))[k] + out[i] * (<const Quartet*>(c + 8))[k]
-            )
-    for i in range(n):
-        c = &cubic[4 * i]
-        out[i] = c[0] + z[i] * (c[1] + z[i] * (c[2] + z[i] * c[3]))
-
-
 cdef void add_corrections(
     Workspace* w, int n, const double* t, const double* p, double expected_rows, Output out
 ) noexcept nogil:
-    """Add C where t is not NaN. `expected_rows` is for the whole call, or 0 to use no table."""
+    """Add C where t is not NaN.
+
+    `expected_rows` is how many of the whole call's share each p, or 0 to sum the series.
+    """
     cdef int32_t[BLOCK] starts
-    cdef double[BLOCK] z, values
+    cdef double[BLOCK] z
+    cdef double[OUTPUTS][BLOCK] read
+    cdef double* values = read[0]
     cdef Py_ssize_t i
     if find_cells(w, n, t, p[0], 1, expected_rows, starts, z):
-        read_table(n, w.table.pool, starts, z, values)
+        read_lines(n, w.table.pool, starts, z, values)
+    elif expected_rows:
+        read_atlas(n, t, p, 1, read)
     else:
         for i in range(n):
             values[i] = NAN
@@ -201,27 +179,22 @@ cdef void add_corrections(
         out[i] += values[i]
 
 
-cdef void find_correction_jets(
-    Workspace* w, int n, const double* t, const double* p, double expected_rows, double* out
+cdef inline Jet direct_jet(Workspace* w, double t, double p) noexcept nogil:
+    if t != t:
+        return flat_jet(0)
+    set_power(w, p)
+    return correction_jet(w, t)
+
+
+cdef void read_line_jets(
+    int n, const double* pool, const int32_t* starts, const double* z, Output out
 ) noexcept nogil:
-    """The same with derivatives: a Jet every WIDEST doubles, zero where t is NaN."""
-    cdef int32_t[BLOCK] starts
-    cdef double[BLOCK] z
-    cdef bint tabled = find_cells(w, n, t, p[0], WIDEST, expected_rows, starts, z)
     cdef const Lanes* c
     cdef Lanes even, odd
-    cdef Jet jet
     cdef double square
     cdef int i, k, lane
     for i in range(n):
-        if not tabled or isnan(w.table.pool[starts[i]]):
-            jet = flat_jet(0)
-            if t[i] == t[i]:
-                set_power(w, p[i])
-                jet = correction_jet(w, t[i])
-            memcpy(out + i * WIDEST, &jet, sizeof(Jet))
-            continue
-        c = <const Lanes*>(w.table.pool + starts[i])
+        c = <const Lanes*>(pool + starts[i])
         square = z[i] * z[i]
         for lane in range((OUTPUTS + LANES - 1) // LANES):
             even = c[(NODES - 2) * (WIDEST // LANES) + lane]
@@ -230,3 +203,48 @@ cdef void find_correction_jets(
                 even = even * square + c[2 * k * (WIDEST // LANES) + lane]
                 odd = odd * square + c[(2 * k + 1) * (WIDEST // LANES) + lane]
             (<Lanes*>(out + i * WIDEST))[lane] = even + odd * z[i]
+
+
+cdef void find_correction_jets(
+    Workspace* w, int n, const double* t, const double* p, double expected_rows, double* out
+) noexcept nogil:
+    """The same with derivatives: a Jet every WIDEST doubles, zero where t is NaN."""
+    cdef int32_t[BLOCK] starts
+    cdef double[BLOCK] z
+    cdef double[OUTPUTS][BLOCK] read
+    cdef int i, k
+    if find_cells(w, n, t, p[0], WIDEST, expected_rows, starts, z):
+        read_line_jets(n, w.table.pool, starts, z, out)
+    elif expected_rows:
+        read_atlas(n, t, p, OUTPUTS, read)
+        for i in range(n):
+            for k in range(OUTPUTS):
+                out[i * WIDEST + k] = read[k][i]
+    for i in range(n):
+        if not expected_rows or isnan(out[i * WIDEST]):
+            (<Jet*>(out + i * WIDEST))[0] = direct_jet(w, t[i], p[i])
+
+
+cdef void find_correction_slopes(
+    Workspace* w, int n, const double* t, const double* p, double expected_rows,
+    double[OUTPUTS][BLOCK] out,
+) noexcept nogil:
+    """The first three fields of those Jets, each as an array."""
+    cdef double[BLOCK * WIDEST] jets
+    cdef Jet jet
+    cdef Py_ssize_t i
+    cdef int k
+    if table_pays(n, t, p[0], WIDEST, expected_rows):
+        find_correction_jets(w, n, t, p, expected_rows, jets)
+        for i in range(n):
+            for k in range(3):
+                out[k][i] = jets[i * WIDEST + k]
+        return
+    read_atlas(n, t, p, 3, out)
+    for k in range(3):
+        for i in range(n):
+            out[k][i] = out[k][i] if t[i] == t[i] else 0.
+    for i in range(n if may_hold_nan(n, out[0]) else 0):
+        if isnan(out[0][i]):
+            jet = direct_jet(w, t[i], p[i])
+            out[0][i], out[1][i], out[2][i] = jet.value, jet.t, jet.p
