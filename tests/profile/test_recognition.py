@@ -6,7 +6,8 @@ import pytest
 
 import cytweedie as tw
 from cytweedie.design import read_arrays
-from cytweedie.profile.recognition import common_step, recognise
+from cytweedie.distribution.recording import Recording
+from cytweedie.profile.recognition import common_step, recognise, with_step
 
 RNG = np.random.default_rng(0)
 EXACT = tw.rvs(10 * RNG.lognormal(0, 0.5, 3000), 3, 1.6, rng=RNG)
@@ -70,6 +71,16 @@ def test_totals_over_exposure(decimals, copies):
 def test_weighted_values_that_were_rounded_themselves(weights):
     found = recording(COUNTS, weights=weights)
     assert (found.step, found.of_totals) == (1, False)
+
+
+def test_a_given_step_is_that_of_whatever_was_rounded():
+    def given(y, step, **vectors):
+        return with_step(read_arrays(None, y, **vectors)[1], step)
+
+    assert given((COUNTS + 500 * (COUNTS > 0)) / EXPOSURE, 1, weights=EXPOSURE).of_totals
+    assert given((0.254 * COUNTS).round(1), 0.254).precision == 0.1
+    for y in (COUNTS, EXACT):
+        assert given(y, 2, weights=EXPOSURE) == Recording(2)
 
 
 def test_counts_in_the_hundreds():

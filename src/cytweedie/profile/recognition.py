@@ -236,3 +236,18 @@ def recognise(rows: Rows) -> Recording:
                 gain = total / of_multiples if recording.precision else 1.0
                 return replace(recording, gain=gain)
     return Recording()
+
+
+def with_step(rows: Rows, step: float) -> Recording:
+    """For a step that the user gave: whether it is that of y or of totals, and if it was converted.
+
+    Values that are multiples in neither way are rounded to it.
+    """
+    found = recognise(rows)
+    if math.isclose(found.step, step, rel_tol=5 * NOISE):
+        return found
+    if not rows.reduce(lambda chunk: chunk.weights is not None):
+        return Recording(step)
+    readings = (Recording(step), Recording(step, of_totals=True))
+    of_y, of_totals = (rows.reduce(_agreement, reading, 0.0)[0] for reading in readings)
+    return readings[bool(of_totals > 2 * of_y)]
