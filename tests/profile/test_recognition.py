@@ -67,6 +67,17 @@ def test_totals_over_exposure(decimals, copies):
     assert (found.step, found.of_totals) == (1, True)
 
 
+@pytest.mark.parametrize("decimals", [4, 3, 2])
+def test_totals_over_an_exposure_that_was_rounded_afterwards(decimals):
+    found = recording(COUNTS / EXPOSURE, weights=EXPOSURE.round(decimals))
+    assert (found.step, found.of_totals) == (1, True)
+
+
+def test_gaps_among_sparse_values_are_no_sign_of_a_conversion():
+    for seed in range(20):
+        assert recording(tw.rvs(10, 3, 1.3, size=20_000, rng=seed).round(2)).precision == 0
+
+
 @pytest.mark.parametrize("weights", [EXPOSURE, np.ceil(3 * EXPOSURE), np.ones(3000), 2.0])
 def test_weighted_values_that_were_rounded_themselves(weights):
     found = recording(COUNTS, weights=weights)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,9 @@ ON_GRID = 0.95  # the least share of rows; the rest may be imputed or corrected 
 TRACE = 0.45  # of a step; a smaller value is a code for "too little to measure"
 LEEWAY = 1.2  # on a second rounding's half step, for the error in an estimate of the first step
 REACH = 40  # multiples of the lowest value, up to which a first step is tried
+TRIED = 200  # values among those, at the most
+# Of a total whose weight was written to three decimals, or to two if that is 0.25 or more.
+WEIGHT_ERROR = 0.02
 
 # Rounding matters in two ways. If the smallest value is within NEAR_ZERO steps, then others were
 # probably rounded to zero. And at p = 1.01 the density's spikes stay apart for about COARSE steps
@@ -103,67 +106,90 @@ def common_step(values: Floats) -> float:
     return 0.0
 
 
-def _on_grid(values: float | Floats, step: float | Floats, error: float) -> NDArray[np.bool_]:
+class Error(NamedTuple):
+    """How far a value may have been moved from its multiple of the step."""
+
+    absolute: float = 0.0  # by a second rounding, of itself or of the rate that it came from
+    relative: float = 0.0  # by a rounding of its weight
+
+    def at(self, values: float | Floats, step: float | Floats, leeway: float = LEEWAY) -> Any:
+        return leeway * self.absolute + self.relative * values + NOISE * step
+
+
+def _on_grid(
+    values: float | Floats, step: float | Floats, error: Error, leeway: float = LEEWAY
+) -> NDArray[np.bool_]:
     """Which values are within `error` of a multiple of the step, or are traces."""
     gaps = np.abs(values - step * np.rint(values / step))
-    return (gaps <= LEEWAY * error + NOISE * step) | (values < TRACE * step)
+    return (gaps <= error.at(values, step, leeway)) | (values < TRACE * step)
 
 
-def _shortest(step: float, values: Floats, error: float, doubt: float) -> float:
+def _shortest(step: float, doubt: float, values: Floats, error: Error) -> float:
     """The shortest decimal within `doubt` that fits these values as well as `step` does."""
-    fits = np.count_nonzero(_on_grid(values, step, error / LEEWAY))
+    fits = np.count_nonzero(_on_grid(values, step, error, 1))
     for digits in range(6):
         short = float(f"{step:.{digits}e}")
-        is_near = abs(short - step) <= doubt
-        if is_near and np.count_nonzero(_on_grid(values, short, error / LEEWAY)) >= 0.99 * fits:
+        if abs(short - step) <= doubt and _on_grid(values, short, error, 1).sum() >= 0.99 * fits:
             return short
     return step
 
 
-def _first_step(tally: Tally, error: float) -> float:
+def _first_step(tally: Tally, error: Error, precision: float) -> float:
     """The step of a first rounding, whose multiples were later moved by up to `error`; or 0.
 
-    One of the two lowest values is taken for a few steps, and the steps that this allows are tried
-    on the next values. Every tied one must fit, and so many in all that chance would do as well
-    less than once in a million. Rows count only ten to a value, since a heap is no evidence.
+    A low value is taken for a few steps, and the steps that this allows are tried on the next
+    values. Rows count only ten to a value, since a heap is no evidence.
     """
-    for anchor in tally.values[:2].tolist():
-        # Between the anchor's own multiple and the next, there is at most a stray row.
-        blur = 2 * LEEWAY * error + 2 * NOISE * anchor
-        start, stop, near = np.searchsorted(
-            tally.values, [anchor + blur, anchor * (1 + 1 / NEAR_ZERO) - blur, REACH * anchor]
-        )
-        if tally.counts[start:stop].sum() > 1:
+    commonest = tally.values[tally.counts[:TRIED].argmax()]
+    for anchor in dict.fromkeys([*tally.values[:2].tolist(), commonest]):
+        # Between the anchor's own multiple and the next, there are only strays.
+        blur = error.at(anchor, anchor)
+        ends = anchor * np.array([1, 1 + 1 / NEAR_ZERO, REACH]) + [2 * blur, -2 * blur, 0]
+        start, stop, near = np.searchsorted(tally.values, ends)
+        if tally.counts[start:stop].sum() > max(1, (1 - ON_GRID) * tally.counts[:start].sum()):
             continue
-        values, counts = (
-            tally.values[:near][: 5 * REACH],
-            np.minimum(tally.counts[:near][: 5 * REACH], 10),
-        )
-        window = anchor + (error + NOISE * anchor) * np.linspace(-1, 1, 16 * REACH)
+        tried = Tally(tally.values[:near][:TRIED], np.minimum(tally.counts[:near][:TRIED], 10))
+        window = anchor + blur * np.linspace(-1, 1, 16 * REACH)
         for multiple in range(1, NEAR_ZERO + 1):
-            steps = window[window > 2 * LEEWAY * error * multiple] / multiple
-            for value in values[counts > 1][:6].tolist():  # spares the next line most of its work
-                steps = steps[_on_grid(value, steps, error)]
-            if not len(steps):
-                continue
-            fitting = _on_grid(values, steps[:, None], error) @ counts
-            best = steps[fitting == fitting.max()]
-            step = float(best[len(best) // 2])
-            fits, is_tried = _on_grid(values, step, error), values > 1.5 * anchor
-            if fitting.max() < ON_GRID * counts.sum() or (counts[~fits] > 1).any():
-                continue
-            hits, misses = counts[is_tried & fits].sum(), counts[is_tried & ~fits].sum()
-            chance = min(2 * (LEEWAY * error / step + NOISE), 1)
-            if (is_tried & fits).sum() > 1 and special.betainc(hits, misses + 1, chance) < 1e-6:
-                step = _refined(step, tally.values, error)
-                return _shortest(step, tally.values, error, error + NOISE * step / REACH)
+            steps = window[window > 2 * blur * multiple] / multiple
+            for value in tried.values[tried.counts == tried.counts.max()][:6].tolist():
+                steps = steps[_on_grid(value, steps, error)]  # which spares most of the next lines
+            if len(steps):
+                fitting = _on_grid(tried.values, steps[:, None], error) @ tried.counts
+                best = steps[fitting == fitting.max()]
+                step = float(best[len(best) // 2])
+                if _is_beyond_chance(tried, step, anchor, error, precision):
+                    step = _refined(step, tally.values, error)
+                    return _shortest(step, error.at(step, step) / 10, tally.values, error)
     return 0.0
 
 
-def _refined(step: float, values: Floats, error: float) -> float:
+def _is_beyond_chance(
+    tried: Tally, step: float, anchor: float, error: Error, precision: float
+) -> bool:
+    """Whether nearly all the values fit, where chance would do as well once in a million."""
+    values, counts = tried
+    fits, is_free = _on_grid(values, step, error), values > 1.5 * anchor
+    # With exact weights, a value that two rows have is no stray.
+    has_misfit = (counts[~fits] > 1).any() and not error.relative
+    if has_misfit or counts[fits].sum() < ON_GRID * counts.sum() or (is_free & fits).sum() < 2:
+        return False
+    chance = np.minimum(2 * error.at(values[is_free], step) / step, 1).mean()
+    if precision > step / REACH:  # only the multiples of the precision could have occurred
+        possible = precision * np.arange(*np.rint(values[is_free][[0, -1]] / precision) + [0, 1])
+        chance = _on_grid(possible, step, error).mean()
+    # A tie may be only a repeated row, so it counts just in an unbroken run of multiples from 1.
+    is_in_run = np.logical_and.accumulate(np.rint(values / step) == 1 + np.arange(len(values)))
+    counts = np.where(is_in_run, counts, 1)
+    hits, misses = counts[is_free & fits].sum(), counts[is_free & ~fits].sum()
+    return special.betainc(hits, misses + 1, chance) < 1e-6
+
+
+def _refined(step: float, values: Floats, error: Error) -> float:
     """By least squares, on ever higher multiples as the step becomes good enough to name them."""
     for reach in (REACH, 10 * REACH, 100 * REACH):
-        near = values[(values < reach * step) & _on_grid(values, step, 1.5 * error)]
+        is_named = (values < reach * step) & (error.relative * values < step / 4)
+        near = values[is_named & _on_grid(values, step, error, 2 * LEEWAY)]
         multiples = np.rint(near / step)
         step = float(multiples @ near / (multiples @ multiples))
     return step
@@ -188,26 +214,27 @@ def _calls_for_correction(tally: Tally, step: float, n_positive: float) -> bool:
     return high < len(counts) and 2 * tied > multiples[high] - multiples[low] + 1
 
 
-def _candidate(tally: Tally, n_positive: float, error: float = 0.0) -> Recording:
-    """`error` is for totals: how far a rounding of the rates may have moved them."""
+def _candidate(tally: Tally, n_positive: float, error: Error) -> Recording:
     tied = tally.values[tally.counts > 1]
     precision = common_step(tally.values) or (common_step(tied) if len(tied) > 1 else 0.0)
     lowest = tally.values[:20]
-    if not precision or lowest[-1] > (len(lowest) + 0.5) * precision:
-        step = _first_step(tally, precision / 2 + error)
-        if step > 1.2 * precision and _calls_for_correction(tally, step, n_positive):
+    if not precision or lowest[-1] > (len(lowest) + 0.5) * precision:  # its grid has gaps
+        moved = error._replace(absolute=error.absolute + precision / 2)
+        step = _first_step(tally, moved, precision)
+        if step > LEEWAY * precision and _calls_for_correction(tally, step, n_positive):
             is_converted = precision > 2 * NOISE * step
             return Recording(step, precision=float(f"{precision:.6g}") if is_converted else 0.0)
     if precision and _calls_for_correction(tally, precision, n_positive):
-        return Recording(_shortest(precision, tally.values, 0, SLACK * precision))
+        return Recording(_shortest(precision, SLACK * precision, tally.values, Error()))
     return Recording()
 
 
-def _agreement(chunk: Chunk, recording: Recording, error: float) -> Floats:
+def _agreement(chunk: Chunk, recording: Recording, error: Error) -> Floats:
     """The positive rows on the grid, their total in steps, and that of their nearest multiples."""
     positive = chunk.y > 0
     values = chunk.y[positive] * (chunk.weights[positive] if recording.of_totals else 1)  # type: ignore[index]
-    counts = _on_grid(values, recording.step, error + recording.precision / 2) * 1.0
+    error = error._replace(absolute=error.absolute + recording.precision / 2)
+    counts = _on_grid(values, recording.step, error) * 1.0
     if chunk.frequencies is not None:
         counts *= chunk.frequencies[positive]
     values = values / recording.step
@@ -220,21 +247,24 @@ def recognise(rows: Rows) -> Recording:
     of_y, n_positive = positives.tallies[0], positives.n_rows
     candidates = []
     for of_totals, tally in enumerate(positives.tallies):
-        if (tally.counts[: 5 * REACH] > 1).any():
-            error = positives.largest_weight * common_step(of_y.values) / 2 if of_totals else 0.0
-            recording = _candidate(tally, n_positive, error)
-            candidates.append((replace(recording, of_totals=bool(of_totals)), error))
+        if (tally.counts[:TRIED] > 1).any():
+            errors = [Error()]
+            if of_totals:
+                of_rate = positives.largest_weight * common_step(of_y.values) / 2
+                errors = [Error(of_rate), Error(of_rate, WEIGHT_ERROR)]
+            for error in errors:
+                if (recording := _candidate(tally, n_positive, error)).step:
+                    candidates.append((replace(recording, of_totals=bool(of_totals)), error))
+                    break
     if not candidates:
         return Recording()
     # If both were rounded, the coarser rounding is the one that matters; y wins a tie.
     weight = positives.total_weight / n_positive * (1 + SLACK)
     candidates.sort(key=lambda pair: -pair[0].steps(weight))
     for recording, error in candidates:
-        if recording.step:
-            agreeing, total, of_multiples = rows.reduce(_agreement, recording, error).tolist()
-            if agreeing >= ON_GRID * n_positive:
-                gain = total / of_multiples if recording.precision else 1.0
-                return replace(recording, gain=gain)
+        agreeing, total, of_multiples = rows.reduce(_agreement, recording, error).tolist()
+        if agreeing >= ON_GRID * n_positive:
+            return replace(recording, gain=total / of_multiples if recording.precision else 1.0)
     return Recording()
 
 
@@ -249,5 +279,5 @@ def with_step(rows: Rows, step: float) -> Recording:
     if not rows.reduce(lambda chunk: chunk.weights is not None):
         return Recording(step)
     readings = (Recording(step), Recording(step, of_totals=True))
-    of_y, of_totals = (rows.reduce(_agreement, reading, 0.0)[0] for reading in readings)
+    of_y, of_totals = (rows.reduce(_agreement, reading, Error())[0] for reading in readings)
     return readings[bool(of_totals > 2 * of_y)]
