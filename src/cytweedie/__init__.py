@@ -18,6 +18,7 @@ from cytweedie.distribution.tails import cdf, isf, logcdf, logsf, ppf, sf
 from cytweedie.errors import ConvergenceError, NotEstimableError, TweedieWarning
 
 if TYPE_CHECKING:
+    from cytweedie.distribution.law import Tweedie
     from cytweedie.glm import GLM
     from cytweedie.profile.power import fit_dispersion, profile_power
     from cytweedie.profile.result import Profile
@@ -27,6 +28,7 @@ __version__ = "0.1.0"
 
 # These need scipy, which takes longer to import than everything above.
 _IMPORTED_ON_USE = {
+    "Tweedie": "cytweedie.distribution.law",
     "GLM": "cytweedie.glm",
     "Fit": "cytweedie.results.fit",
     "load": "cytweedie.results.fit",
@@ -41,6 +43,7 @@ __all__ = [
     "Fit",
     "NotEstimableError",
     "Profile",
+    "Tweedie",
     "TweedieWarning",
     "cdf",
     "crps",

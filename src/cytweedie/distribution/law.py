@@ -3,85 +3,318 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import special
+from numpy.typing import ArrayLike
 
-from cytweedie.distribution import sampling, tails
+from cytweedie.data.pairing import is_dask, is_pandas
+from cytweedie.distribution import density, risk, sampling, tails
+from cytweedie.distribution.calls import pair
 from cytweedie.distribution.recording import Recording
-from cytweedie.distribution.types import Result, Seed
+from cytweedie.distribution.steps import Steps
+from cytweedie.distribution.types import Floats, Result, Seed
 
-# A value this share of a step below a multiple is that multiple, as 0.3 is three tenths.
-ROUNDING_ERROR = 1e-6
+EXACT, WHOLE_STEPS = Recording(), Recording(1.0)
 
 
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Tweedie:
-    """Tweedie variables with mean mu and variance phi mu^p, or those rounded to a resolution."""
+    """Tweedie variables with mean mu and variance phi mu^p, or those rounded to a resolution.
 
-    def __init__(self, mu: Any, phi: Any, p: Any, resolution: Any = 0) -> None:
-        self.mu, self.phi, self.p, self.resolution = mu, phi, p, resolution
-        self._recording = Recording(1.0 if np.any(resolution) else 0.0)
+    Parameters broadcast with each other and with a method's argument, as in `logpdf`. Those in
+    memory are copied. If any is a Dask collection, results are lazy, and so are the checks.
+
+    Parameters
+    ----------
+    mu, phi, p : array_like
+        As in `logpdf`.
+    resolution : array_like
+        The step to which values are rounded, for p above 1; 1 gives counts. The distribution is
+        then discrete, and `mu` is the mean of the rounded values.
+
+    Examples
+    --------
+    >>> import cytweedie as tw
+    >>> law = tw.Tweedie([1, 4], 2, 1.5)
+    >>> law.var(), law.cdf(0).round(4)
+    (array([ 2., 16.]), array([0.3679, 0.1353]))
+    >>> tw.Tweedie([1, 4], 2, 1.5, resolution=1).ppf(0.95)
+    array([ 4., 12.])
+    """
+
+    mu: Any
+    phi: Any
+    p: Any
+    resolution: Any
+    _recording: Recording = EXACT
+    _labelled: Any = None  # a pandas parameter, whose index an argument's must not contradict
+
+    def __init__(
+        self, mu: ArrayLike, phi: ArrayLike, p: ArrayLike, resolution: ArrayLike = 0
+    ) -> None:
+        (_, mu, phi, p, resolution), is_lazy = pair(None, mu, phi, p, resolution)
+        if not is_lazy:
+            tails.isf(1.0, mu, phi, p)  # refuses impossible parameters
+        given = {"mu": mu, "phi": phi, "p": p, "resolution": resolution}
+        vars(self).update({name: _own(value) for name, value in given.items()})
+        vars(self)["_labelled"] = next((v.copy() for v in given.values() if is_pandas(v)), None)
+        if is_dask(resolution) or np.any(self.resolution):
+            vars(self)["_recording"] = WHOLE_STEPS
+            if not is_lazy:
+                _check_steps(self.mu, self.phi, self.p, self.resolution)
+
+    @classmethod
+    def _unchecked(
+        cls, mu: Any, phi: Any, p: Any, resolution: Any = 0.0, recording: Recording = EXACT
+    ) -> Tweedie:
+        """For a law that does not outlive its parameters. Its methods still refuse bad ones."""
+        law = cls.__new__(cls)
+        vars(law).update(mu=mu, phi=phi, p=p, resolution=resolution, _recording=recording)
+        return law
 
     @classmethod
     def _as_recorded(
-        cls, recording: Recording, mu: Any, phi: float, p: float, weights: Any
+        cls, recording: Recording, mu: Any, phi: Any, p: float, weights: Any
     ) -> Tweedie:
-        """The law of rows with these prior weights, or None for weights of 1."""
-        law = cls(mu, phi if weights is None else phi / weights, p, recording.steps(weights))
-        law._recording = recording
+        """Of rows with these prior weights, or None for 1. A row of zero weight gives NaN."""
+        labelled = next((v.copy() for v in (mu, weights) if is_pandas(v)), None)
+        if weights is not None:
+            given = (None, mu, None, None, None, weights)  # in the places that messages name
+            mu, weights = (_by_row(partial(_weighted, k), *given) for k in range(2))
+            phi = phi / weights
+        law = cls(mu, phi, p, recording.steps(weights))
+        vars(law).update(_recording=recording, _labelled=labelled)
         return law
 
+    @classmethod
+    def from_poisson_gamma(
+        cls, rate: ArrayLike, shape: ArrayLike, scale: ArrayLike, *, resolution: ArrayLike = 0
+    ) -> Tweedie:
+        """The sum of a Poisson number of gamma amounts, which is then rounded to `resolution`.
+
+        Examples
+        --------
+        >>> import cytweedie as tw
+        >>> tw.Tweedie.from_poisson_gamma(rate=2, shape=1, scale=2)
+        Tweedie(mu=4., phi=2., p=1.5)
+        """
+        mu, phi, p = (_by_row(partial(_from_jumps, k), rate, shape, scale) for k in range(3))
+        law = cls(mu, phi, p, resolution)
+        if law._recording.step:
+            vars(law)["_latent"] = law.mu
+            vars(law)["mu"] = _own(law.stop_loss(0.0))
+        return law
+
+    def poisson_gamma(self) -> tuple[Result, Result, Result]:
+        """The Poisson rate, and the gamma amounts' shape and scale, before any rounding.
+
+        They exist for 1 < p < 2.
+        """
+        rate, shape, scale = (
+            _by_row(partial(_to_jumps, k), self._latent, self.phi, self.p) for k in range(3)
+        )
+        return rate, shape, scale
+
+    def __repr__(self) -> str:
+        def shown(value: Any) -> str:
+            if is_dask(value):
+                return "<lazy>"
+            return np.array2string(np.asarray(value), precision=6, threshold=6, separator=", ")
+
+        names = ("mu", "phi", "p", "resolution")[: 3 + bool(self._recording.step)]
+        return f"Tweedie({', '.join(f'{name}={shown(getattr(self, name))}' for name in names)})"
+
     @cached_property
-    def _latent(self) -> tuple[Any, Any, Any]:
-        """The parameters before rounding."""
+    def _latent(self) -> Any:
+        """The mean before rounding."""
         if not self._recording.step:
-            return self.mu, self.phi, self.p
-        mu = self._recording.latent_mean(self.mu, self.phi, self.p, self.resolution)
-        return mu, self.phi, self.p
+            return self.mu
+        return _by_row(partial(_latent_mean, self._recording), *self._parameters)
 
-    def _record(self, y: Any) -> Result:
-        recording = self._recording
-        if not recording.step:
-            return y
-        counts = np.rint(y / self.resolution)
-        if recording.precision:
-            finer = recording.precision / recording.step
-            counts = np.floor(counts / finer + 0.5) * finer
-        return counts * self.resolution
+    @property
+    def _parameters(self) -> tuple[Any, Any, Any, Any]:
+        return self.mu, self.phi, self.p, self.resolution
 
-    def _tail(self, tail: Callable[..., Any], y: Any) -> Result:
-        """A recorded value is at most y if the latent one is below the next half step."""
-        recording = self._recording
-        if recording.step:
-            finer = recording.precision / recording.step or 1.0
-            top = (np.floor(y / self.resolution / finer + ROUNDING_ERROR) + 0.5) * finer
-            y = (np.ceil(top) - 0.5) * self.resolution
-        return tail(y, *self._latent)
+    def _evaluate(
+        self, exact: Callable[..., Any], recorded: Callable[..., Any], x: Any, **options: Any
+    ) -> Result:
+        """By a function of (x, mu, phi, p), or by the method of `Steps` that corresponds to it."""
+        if self._labelled is not None:
+            pair(x, self._labelled)
+        if not self._recording.step:
+            return exact(x, self.mu, self.phi, self.p, **options)
+        return self._of_recorded(recorded, x, **options)
 
-    def cdf(self, y: Any) -> Result:
+    def _of_recorded(self, method: Callable[..., Any], x: Any, **options: Any) -> Result:
+        function = partial(_of_steps, method, self._recording.precision / self._recording.step)
+        return _by_row(function, x, self._latent, *self._parameters[1:], **options)
+
+    def mean(self) -> Result:
+        """`mu` for each row. A second rounding, after a change of units, moves it slightly."""
+        if not self._recording.has_given_mean:
+            return self.stop_loss(0.0)
+        return _by_row(_mean, None, *self._parameters)
+
+    def var(self) -> Result:
+        """The variance: phi mu^p, unless values are rounded."""
+        if not self._recording.has_given_mean:
+            return self._of_recorded(lambda steps, _: steps.variance(), 0.0)
+        return _by_row(partial(_variance, self._recording), *self._parameters)
+
+    def std(self) -> Result:
+        """The standard deviation."""
+        return np.sqrt(self.var())
+
+    def logpdf(self, y: ArrayLike) -> Result:
+        """The log of the density, or of the probability of an atom or a recorded value."""
+        return self._evaluate(density.logpdf, Steps.logpdf, y)
+
+    def pdf(self, y: ArrayLike) -> Result:
+        """The density, or the probability of an atom or a recorded value."""
+        return self._evaluate(density.pdf, lambda steps, y: np.exp(steps.logpdf(y)), y)
+
+    def _tail(self, tail: Callable[..., Any], y: ArrayLike) -> Result:
+        return self._evaluate(tail, lambda steps, y: steps.tail(y, tail), y)
+
+    def cdf(self, y: ArrayLike) -> Result:
+        """P(Y <= y)."""
         return self._tail(tails.cdf, y)
 
-    def ppf(self, q: Any) -> Result:
-        return self._record(tails.ppf(q, *self._latent))
+    def sf(self, y: ArrayLike) -> Result:
+        """P(Y > y)."""
+        return self._tail(tails.sf, y)
+
+    def logcdf(self, y: ArrayLike) -> Result:
+        """log P(Y <= y)."""
+        return self._tail(tails.logcdf, y)
+
+    def logsf(self, y: ArrayLike) -> Result:
+        """log P(Y > y)."""
+        return self._tail(tails.logsf, y)
+
+    def ppf(self, q: ArrayLike) -> Result:
+        """The smallest y with P(Y <= y) >= q."""
+        return self._evaluate(tails.ppf, Steps.quantile, q)
+
+    def isf(self, q: ArrayLike) -> Result:
+        """The smallest y with P(Y > y) <= q."""
+        return self._evaluate(tails.isf, lambda steps, q: steps.quantile(q, is_upper=True), q)
 
     def rvs(self, size: int | Sequence[int] | None = None, rng: Seed = None) -> Result:
-        return self._record(sampling.rvs(*self._latent, size=size, rng=rng))
+        """Random draws. The parameters broadcast to `size`, which by default is their shape."""
+        draws = sampling.rvs(self._latent, self.phi, self.p, size=size, rng=rng)
+        return self._of_recorded(Steps.record, draws) if self._recording.step else draws
 
-    def quantile_residuals(self, y: Any, rng: Seed = None) -> Result:
+    def quantile_residuals(self, y: ArrayLike, rng: Seed = None) -> Result:
         """Normal scores of F(y), which is drawn evenly across the probability of an atom."""
-        if not self._recording.step:
-            return sampling.quantile_residuals(y, *self._latent, rng=rng)
-        counts = np.rint(y / self.resolution)
-        # A stream of its own, in case the same seed made the data.
-        stream = np.random.default_rng(np.random.default_rng(rng).integers(1 << 63))
-        share = stream.uniform(2.0**-60, 1, np.broadcast(y, *self._latent).shape)
-        log_cdf, log_sf = (
-            np.logaddexp(
-                np.log1p(-share) + tail((counts - 0.5) * self.resolution, *self._latent),
-                np.log(share) + tail((counts + 0.5) * self.resolution, *self._latent),
-            )
-            for tail in (tails.logcdf, tails.logsf)
-        )
-        return np.sign(log_sf - log_cdf) * special.ndtri_exp(np.minimum(log_cdf, log_sf))
+        return self._evaluate(sampling.quantile_residuals, Steps.quantile_residuals, y, rng=rng)
+
+    def limited_mean(self, limit: ArrayLike) -> Result:
+        """E min(Y, limit)."""
+        return self._evaluate(risk.limited_mean, Steps.limited_mean, limit)
+
+    def stop_loss(self, retention: ArrayLike) -> Result:
+        """E max(Y - retention, 0)."""
+        return self._evaluate(risk.stop_loss, Steps.stop_loss, retention)
+
+    def tail_mean(self, q: ArrayLike) -> Result:
+        """The mean of the quantiles above q: the tail value at risk."""
+        return self._evaluate(risk.tail_mean, Steps.tail_mean, q)
+
+    def crps(self, y: ArrayLike) -> Result:
+        """The continuous ranked probability score as a forecast of y. Lower is better."""
+        return self._evaluate(risk.crps, Steps.crps, y)
+
+
+def _floats(value: Any) -> Floats:
+    """A masked value is missing."""
+    return np.ma.filled(np.asanyarray(value).astype(float, copy=False), np.nan)
+
+
+def _own(value: Any) -> Any:
+    """A copy that nobody can change."""
+    if is_dask(value):
+        return value
+    copy = np.array(_floats(value))
+    copy.flags.writeable = False
+    return copy if copy.ndim else float(copy)
+
+
+def _by_row(function: Callable[..., Any], *arguments: Any, **options: Any) -> Result:
+    """An element-wise function of arrays in memory, or of each block of Dask collections."""
+
+    def of_block(*block: Any, rng: Seed = None) -> Result:
+        arrays = (None if value is None else _floats(value) for value in block)
+        with np.errstate(all="ignore"):
+            return np.asarray(function(*arrays, **dict.fromkeys(options, rng)))[()]
+
+    arguments, is_lazy = pair(*arguments)
+    if not is_lazy:
+        return of_block(*arguments, **options)
+    from cytweedie.data import lazy
+
+    return lazy.apply_random(of_block, options.get("rng"), arguments)
+
+
+def _refuse(name: str, values: Any, bad: Any, rule: str) -> None:
+    if np.any(bad):
+        index = tuple(np.argwhere(bad)[0].tolist())
+        where = f" at index {index[0] if len(index) == 1 else index}" if index else ""
+        value = float(np.broadcast_to(values, np.shape(bad))[index])
+        raise ValueError(f"{name} is {value!r}{where}: {rule}")
+
+
+def _of_steps(method: Any, finer: float, x: Floats, *parameters: Floats, **options: Any) -> Any:
+    latent, phi, p, step = parameters
+    return method(Steps(latent, phi, p, step, finer), x, **options)
+
+
+def _check_steps(mu: Any, phi: Any, p: Any, steps: Any) -> None:
+    np.broadcast(mu, phi, p, steps)
+    rule = "it must be positive and finite, or 0 for every row"
+    _refuse("resolution", steps, (steps <= 0) | np.isinf(steps), rule)
+    _refuse("p", p, p <= 1, "a resolution needs p above 1; at p = 1, values are multiples of phi")
+
+
+def _latent_mean(recording: Recording, *parameters: Floats) -> Floats:
+    _check_steps(*parameters)
+    return recording.latent_mean(*parameters)
+
+
+def _mean(_: None, mu: Floats, phi: Floats, p: Floats, steps: Floats) -> Floats:
+    return np.where(np.isnan(tails.isf(1.0, mu, phi, p) + steps), np.nan, mu)
+
+
+def _variance(recording: Recording, mu: Floats, phi: Floats, p: Floats, steps: Floats) -> Floats:
+    if not recording.step:
+        return phi * mu**p + 0 * _mean(None, mu, phi, p, steps)
+    _check_steps(mu, phi, p, steps)
+    return recording.variance(mu, phi, p, steps)
+
+
+def _weighted(k: int, *arguments: Any) -> Floats:
+    """The means or the weights, with NaN in the rows of zero weight."""
+    mu, weights = arguments[1], arguments[-1]
+    _refuse("weights", weights, weights < 0, "it must not be negative")
+    _refuse("weights", weights, np.isinf(weights), "it must be finite")
+    return np.where(weights > 0, (mu, weights)[k], np.nan)
+
+
+def _to_jumps(k: int, mu: Floats, phi: Floats, p: Floats) -> Floats:
+    _refuse("p", p, (p <= 1) | (p >= 2), "a Poisson sum of gamma amounts has 1 < p < 2")
+    mu = _mean(None, mu, phi, p, np.zeros(()))
+    rate, scale = mu ** (2 - p) / (phi * (2 - p)), phi * (p - 1) * mu ** (p - 1)
+    return (rate, (2 - p) / (p - 1) + 0 * mu, scale)[k]
+
+
+def _from_jumps(k: int, rate: Floats, shape: Floats, scale: Floats) -> Floats:
+    _refuse("rate", rate, (rate < 0) | np.isinf(rate), "it must be finite and not negative")
+    rule = "it must be positive and finite"
+    _refuse("shape", shape, (shape <= 0) | np.isinf(shape), rule)
+    _refuse("scale", scale, (scale < 0) | np.isinf(scale) | ((scale == 0) & (rate > 0)), rule)
+    mu, excess = rate * shape * scale, 1 / (shape + 1)
+    # With all its mass at zero, a law is the same at any phi.
+    return (mu, np.where(mu == 0, 1.0, scale / (excess * mu**excess)), 1 + excess)[k]

@@ -23,6 +23,11 @@ class Recording:
     gain: float = 1.0  # the responses' total, over their total before that second rounding
     keeps_mean: bool = True  # False in fits saved as version 1, whose means are latent ones
 
+    @property
+    def has_given_mean(self) -> bool:
+        """Whether the recorded values' mean is `mu` exactly."""
+        return not self.step or (self.keeps_mean and not self.precision)
+
     def steps(self, weights: Any) -> Any:
         """The step of y itself, in rows of these weights."""
         return self.step / weights if self.of_totals and weights is not None else self.step
