@@ -108,6 +108,8 @@ class GLM:
         model._model = Model(
             *read_formula(formula, data, context=context, persist=persist, **vectors), k
         )
+        if penalties := model._model.design.penalties:
+            raise ValueError(f"{penalties[0].term} is not supported: its penalty cannot be fitted")
         return model
 
     @property

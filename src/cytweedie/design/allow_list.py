@@ -24,6 +24,7 @@ import scipy
 from formulaic.transforms import TRANSFORMS
 from scipy import special
 
+from cytweedie.design.factors import Numeric
 from cytweedie.design.saved_values import Imported
 from cytweedie.design.tables import Categorical, as_categorical, read_column
 
@@ -44,9 +45,34 @@ def categorise(
     return replace(column, chosen_levels=chosen, **options)
 
 
+def random_intercept(group: Any) -> Categorical:
+    """re(), whose levels are those that have rows, whatever the column's type declares."""
+    column = categorise(group, spans_intercept=False).without_unused()
+    return replace(column, declared=False, is_random=True)
+
+
+def smooth(x: Any, *, k: Any = 10, _state: Any) -> Numeric:
+    """s()."""
+    return _smooth([x], k, _state)
+
+
+def tensor(x: Any, z: Any, *, k: Any = 5, _state: Any) -> Numeric:
+    """te()."""
+    return _smooth([x, z], k, _state)
+
+
+def _smooth(margins: list[Any], k: Any, state: Any) -> Numeric:
+    from cytweedie.design.smooths import basis
+
+    return Numeric(basis(margins, k, state), ())
+
+
+# These names cannot be written, so `s`, `te` and `re` stay free for columns and variables.
+PENALISED: dict[str, Any] = {"s()": smooth, "te()": tensor, "re()": random_intercept}
 # The formula's own names: formulaic's, with those that R's users expect.
 OWN: dict[str, Any] = {
     **TRANSFORMS,
+    **PENALISED,
     **{"C": categorise, "factor": categorise, "offset": TRANSFORMS["I"]},
     **{"sqrt": np.sqrt, "log1p": np.log1p, "pd": pd},
 }
@@ -150,6 +176,9 @@ _CLOCK = "year month day hour minute second"
 # Parameters in their order, as name:kind. Those after "|" may be left out.
 _FACTORS: dict[Any, str] = {
     categorise: "data:rows | contrasts:contrasts levels:list spans_intercept",
+    random_intercept: "group:rows",
+    smooth: "x:number | k:count _state:state",
+    tensor: "x:number z:number | k:data _state:state",
     OWN["poly"]: "x:real | degree:degree raw _state:state",
     OWN["bs"]: f"x:rows | df:count knots:knots degree:degree include_intercept {_BOUNDS} "
     "extrapolation _state:state",

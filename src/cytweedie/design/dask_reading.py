@@ -17,9 +17,17 @@ from numpy.typing import NDArray
 from cytweedie.data.chunk import Chunk
 from cytweedie.data.dask_partitions import Delayed, Task, partition, tree_reduce
 from cytweedie.data.dask_rows import DaskRows, workers_can_hold
-from cytweedie.design.design import Design, Inputs, Source, VectorReader, check_rows, encode_rows
-from cytweedie.design.encoding import Encoding, Product
-from cytweedie.design.factors import FactorSummary, RowMask, code_type
+from cytweedie.design.design import (
+    Design,
+    Encoder,
+    Inputs,
+    Reader,
+    Source,
+    VectorReader,
+    used_columns,
+)
+from cytweedie.design.encoding import Product
+from cytweedie.design.factors import RowMask, code_type
 from cytweedie.design.tables import open_table
 from cytweedie.errors import in_partition, require
 
@@ -28,23 +36,25 @@ MAX_STATE_ROWS = 5_000_000
 _DIFFERS = "it would differ between partitions"
 
 
-def read_dask(source: Source, inputs: Inputs, persist: bool | str) -> tuple[Design, DaskRows]:
-    passes = 1
-    if source.formula is not None:
-        source, state_passes = _with_state(source, inputs)
-        passes += state_passes
-    parts, counting_passes = _partitions(inputs, source.columns)
+def read_dask(reader: Reader, inputs: Inputs, persist: bool | str) -> tuple[Design, DaskRows]:
+    reader.source, mean_passes = _with_state(reader.source, inputs)
+    reader.dispersion, dispersion_passes = _with_state(reader.dispersion, inputs)
+    by_name = reader.source.columns is not None
+    columns = used_columns(reader.source, reader.dispersion) if by_name else None
+    parts, counting_passes = _partitions(inputs, columns)
     roles = inputs.with_values([None] * len(inputs.by_role()))
-    summaries = Task(_summarise, source, roles).on_each(parts)
+    summaries = Task(_summarise, reader, roles).on_each(parts)
     summary = tree_reduce(summaries, operator.add).compute()
-    design = Design.of(source, inputs, summary)
+    design, encode = reader.design(inputs, summary)
 
     if persist == "auto":
         n_vectors = sum(value is not None for value in inputs._replace(X=None).by_role().values())
-        row_bytes = 8 * n_vectors + sum(map(_bytes_per_row, design.encoding.products))
+        products = [p for d in (design, design.dispersion) if d for p in d.encoding.products]
+        row_bytes = 8 * n_vectors + sum(map(_bytes_per_row, products))
         persist = workers_can_hold(summary.n_rows * row_bytes)
-    chunks = Task(_encode, source, roles, design.encoding).on_each(parts)
-    return design, DaskRows(chunks, bool(persist), [passes + counting_passes])
+    chunks = Task(_encode, reader, roles, encode).on_each(parts)
+    passes = 1 + mean_passes + dispersion_passes + counting_passes
+    return design, DaskRows(chunks, bool(persist), [passes])
 
 
 def _partitions(inputs: Inputs, columns: Collection[str] | None) -> tuple[list[Delayed], int]:
@@ -57,15 +67,14 @@ def _partitions(inputs: Inputs, columns: Collection[str] | None) -> tuple[list[D
     return partitions.parts, partitions.passes
 
 
-def _summarise(index: int, pieces: tuple[Any, ...], source: Source, roles: Inputs) -> FactorSummary:
-    factors, mask, _ = check_rows(source, roles.with_values(pieces))
-    return FactorSummary.of(factors, mask.n_rows)
+def _summarise(index: int, pieces: tuple[Any, ...], reader: Reader, roles: Inputs) -> Any:
+    return reader.summarise(reader.check(roles.with_values(pieces)))
 
 
 def _encode(
-    index: int, pieces: tuple[Any, ...], source: Source, roles: Inputs, encoding: Encoding
+    index: int, pieces: tuple[Any, ...], reader: Reader, roles: Inputs, encode: Encoder
 ) -> Chunk:
-    chunk = encode_rows(encoding, *check_rows(source, roles.with_values(pieces)))
+    chunk = encode(*reader.check(roles.with_values(pieces)))
     if chunk.negative_y is None:
         return chunk
     return replace(chunk, negative_y=in_partition(chunk.negative_y, index))
@@ -109,6 +118,8 @@ def _with_state(source: Any, inputs: Inputs) -> tuple[Source, int]:
 
     Expressions beyond the allow-list are gathered too, and are checked there as in memory.
     """
+    if source is None or source.formula is None:
+        return source, 0
     schema = open_table(getattr(inputs.X, "_meta", inputs.X))
     pending = {}
     for name, expression in source.expressions.items():
@@ -122,7 +133,7 @@ def _with_state(source: Any, inputs: Inputs) -> tuple[Source, int]:
     if not pending:
         return source, 0
     columns = list(dict.fromkeys(name for e in pending.values() for name in e.columns))
-    parts, passes = _partitions(inputs._replace(y=None, offset=None), columns)
+    parts, passes = _partitions(inputs._replace(y=None, offset=None, extra={}), columns)
     samples = Task(_sample, source, pending, columns, MAX_STATE_ROWS).on_each(parts)
     sample = tree_reduce(samples, RowSample.__add__, fan_in=2)  # in pairs, as samples are large
     learnt = Task(_learn, pending)(sample).compute()

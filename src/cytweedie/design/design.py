@@ -5,8 +5,9 @@ The steps from a caller's arguments to a chunk are here too. A Dask partition ta
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -58,6 +59,9 @@ class Source(Protocol):
     def encoding(self, summary: FactorSummary) -> Encoding:
         """The coefficients for the summarised rows."""
 
+    def penalties(self, encoding: Encoding) -> tuple[PenalisedTerm, ...]:
+        """The smooths and random intercepts, in the formula's order."""
+
 
 class Inputs(NamedTuple):
     """A model's data as the caller gave it. A vector is an array, a scalar or a column's name."""
@@ -97,7 +101,7 @@ class VectorReader:
     def read(self, value: Any, role: str, mask: RowMask) -> Floats:
         """A finite copy of the kept rows."""
         vector = self._unchecked(value, role, mask)
-        mask.refuse_missing(_label(value, role), vector)
+        mask.refuse_missing(label(value, role), vector)
         return vector
 
     def weigh(self, weights: Any, frequencies: Any) -> tuple[RowMask, Floats | None, Floats | None]:
@@ -111,28 +115,43 @@ class VectorReader:
         if mask.keep is not None:
             vectors = {role: vector[mask.keep] for role, vector in vectors.items()}
         for role, vector in vectors.items():
-            name = _label(given[role], role)
+            name = label(given[role], role)
             mask.refuse(name, NOT_FINITE, ~np.isfinite(vector))
             mask.refuse(name, "negative", vector < 0)
         return mask, vectors.get("weights"), vectors.get("frequencies")
 
-    def _unchecked(self, value: Any, role: str, mask: RowMask) -> Floats:
+    def column(self, value: Any, role: str, mask: RowMask) -> Column:
+        """The kept rows, of any type."""
         if isinstance(value, str):
-            column = self.source.column(self.data, value, mask)
-        elif is_scalar(value):
-            column = read_column(np.full(mask.n_rows, value))
-        else:
-            vector = _one_dimensional(value, role)
-            if len(vector) != self.n_rows:
-                raise ValueError(f"{role} has {len(vector)} rows, but the data has {self.n_rows}")
-            column = read_column(vector, mask.keep)
+            return self.source.column(self.data, value, mask)
+        if is_scalar(value):
+            return read_column(np.full(mask.n_rows, value))
+        vector = _one_dimensional(value, role)
+        if len(vector) != self.n_rows:
+            raise ValueError(f"{role} has {len(vector)} rows, but the data has {self.n_rows}")
+        return read_column(vector, mask.keep)
+
+    def _unchecked(self, value: Any, role: str, mask: RowMask) -> Floats:
+        column = self.column(value, role, mask)
         if mask.n_rows == 0:  # an empty column may have any type
             return np.empty(0)
-        numbers = require_numbers(_label(value, role), column)
+        numbers = require_numbers(label(value, role), column)
         return np.array(_one_dimensional(numbers, role), dtype=np.float64)
 
 
-def _label(value: Any, role: str) -> str:
+def used_columns(source: Source, dispersion: Source | None) -> tuple[str, ...]:
+    """Those of X. Unless they are a formula's, the dispersion's covariates are not in X."""
+    if dispersion is None or dispersion.formula is None:
+        return source.columns or ()
+    return (*(source.columns or ()), *(dispersion.columns or ()))
+
+
+def as_covariates(Z: Any) -> Any:
+    """The dispersion's own table or matrix, unless its rows have no certain order."""
+    return materialise(Z if isinstance(Z, Mapping) else as_sequence("dispersion", Z))
+
+
+def label(value: Any, role: str) -> str:
     """The name of a vector in messages."""
     name = value if isinstance(value, str) else getattr(value, "name", None)
     return name if isinstance(name, str) and name else role
@@ -151,9 +170,10 @@ def _one_dimensional(value: Any, role: str) -> Any:
     return as_array(value)[:, 0]
 
 
-def check_rows(source: Source, inputs: Inputs) -> tuple[dict[str, Factor], RowMask, Chunk]:
+def check_rows(
+    source: Source, inputs: Inputs, reader: VectorReader
+) -> tuple[dict[str, Factor], RowMask, Chunk]:
     """The factors of the rows that have weight, and a chunk with all but its columns filled in."""
-    reader = VectorReader.open(source, inputs.by_role())
     mask, weights, frequencies = reader.weigh(inputs.weights, inputs.frequencies)
     y = reader.read(inputs.y, "y", mask)
     [negative] = (y < 0).nonzero()
@@ -164,7 +184,7 @@ def check_rows(source: Source, inputs: Inputs) -> tuple[dict[str, Factor], RowMa
         frequencies,
         None if inputs.offset is None else reader.read(inputs.offset, "offset", mask),
         reader.n_rows - mask.n_rows,
-        mask.describe(_label(inputs.y, "y"), "negative", negative) if negative.size else None,
+        mask.describe(label(inputs.y, "y"), "negative", negative) if negative.size else None,
         {role: reader.read(value, role, mask) for role, value in inputs.extra.items()},
     )
     return dict(source.factors(reader.data, mask)) if mask.n_rows else {}, mask, chunk
@@ -175,6 +195,37 @@ def encode_rows(
 ) -> Chunk:
     """Complete what `check_rows` returned."""
     return replace(chunk, columns=encoding.encode(factors.items(), mask))
+
+
+Encoder = Callable[..., Chunk]  # of the items that `Reader.check` returns
+
+
+@dataclass
+class Reader:
+    """The steps from a model's arguments to its design and rows. See also `RicherReader`."""
+
+    source: Source
+    dispersion: Source | None = None
+
+    def check(self, inputs: Inputs) -> tuple[Any, ...]:
+        return check_rows(self.source, inputs, VectorReader.open(self.source, inputs.by_role()))
+
+    def summarise(self, checked: tuple[Any, ...]) -> Any:
+        return FactorSummary.of(checked[0], checked[1].n_rows)
+
+    def design(self, inputs: Inputs, summary: Any) -> tuple[Design, Encoder]:
+        design = Design.of(self.source, inputs, summary)
+        return design, partial(encode_rows, design.encoding)
+
+    @staticmethod
+    def open_dispersion(source: Source, Z: Any, n_rows: int) -> Any:
+        try:
+            data, found = source.open(Z)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"in dispersion=, {error}") from None
+        if found != n_rows:
+            raise ValueError(f"dispersion has {found} rows, but the data has {n_rows}")
+        return data
 
 
 class PenalisedTerm(NamedTuple):
@@ -219,11 +270,12 @@ class Design:
             source,
             encoding,
             encoding.centres(summary.means()),
-            _label(inputs.y, "y"),
+            label(inputs.y, "y"),
             offset is not None,
             offset if isinstance(offset, str) else None,
             weights is not None,
             weights if isinstance(weights, str) else None,
+            source.penalties(encoding),
         )
 
     @property
@@ -267,7 +319,8 @@ class Design:
 
     def materialise(self, X: Any) -> Any:
         """New rows in a form that can be read again: a lazy frame may reorder them each time."""
-        return materialise(X, self.source.columns or ())
+        dispersion = self.dispersion.source if self.dispersion else None
+        return materialise(X, used_columns(self.source, dispersion))
 
     def encode(
         self, X: Any, offset: Any = None, mask: Keep = None, *, shifted: bool = True
@@ -281,6 +334,19 @@ class Design:
         encoding = self.encoding if shifted else self.encoding.unshifted()
         columns = encoding.encode(self.source.factors(reader.data, rows, encoding.levels), rows)
         return columns, None if offset is None else reader.read(offset, "offset", rows)
+
+    def encode_dispersion(self, X: Any, Z: Any = None, mask: Keep = None) -> Columns:
+        """The covariates of log phi for the new rows in `mask`. A formula finds them in X."""
+        design = self.dispersion
+        if design is None:
+            raise ValueError("the model has one phi for all rows, so it takes no dispersion=")
+        if Z is None and design.formula is None:
+            raise ValueError("the model was fitted with dispersion=, so new rows need it too")
+        Z = X if Z is None else design.materialise(as_covariates(Z))
+        reader = VectorReader.open(self.source, {"X": X, "dispersion": Z})
+        data = Reader.open_dispersion(design.source, Z, reader.n_rows)
+        rows, encoding = RowMask.of(reader.n_rows, mask), design.encoding
+        return encoding.encode(design.source.factors(data, rows, encoding.levels), rows)
 
     def vector(self, X: Any, value: Any, name: str, mask: Keep = None) -> Floats:
         """An array, a scalar or a column's name as a finite vector over X's rows in `mask`."""

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array, eye_array, hstack
 
 from cytweedie.data.chunk import Columns, Floats
 from cytweedie.design.factors import (
+    MAX_COEFFICIENTS,
     Factor,
     NamedFactors,
     RowMask,
@@ -44,6 +45,13 @@ class Coding:
     n_levels: int = 0  # 0 for a numeric factor
     contrasts: csr_array | None = None  # levels by names, in place of picks
     shifts: tuple[float, ...] = ()  # subtracted from each column; see shifts.py
+    is_random: bool = False  # then `n_levels` counts one more, with no column, for new levels
+
+    @staticmethod
+    def random(factor: str, levels: Sequence[Any]) -> Coding:
+        return replace(
+            Coding.treatment(factor, levels, False), n_levels=len(levels) + 1, is_random=True
+        )
 
     @staticmethod
     def treatment(factor: str, levels: Sequence[Any], reduced: bool) -> Coding:
@@ -168,6 +176,27 @@ class Category:
 
     term: str
     labels: tuple[str, ...]  # of every cell, base cells included
+    is_random: bool = False  # then the last cell is that of new levels
+
+
+def _refuse_too_wide(products: Sequence[Product], widths: list[int], intercept: bool) -> None:
+    """The largest random intercept takes memory only for its products with the other columns."""
+    total = intercept + sum(widths)
+    if total <= MAX_COEFFICIENTS:
+        return
+    ranked = sorted(zip(widths, products, strict=True), key=lambda pair: -pair[0])
+    levels, largest = ranked[0]
+    if largest.codings[0].is_random and len(ranked) > 1:
+        (width, second), others = ranked[1], total - levels
+        if others > MAX_COEFFICIENTS or others * levels > MAX_COEFFICIENTS**2:
+            most = min(MAX_COEFFICIENTS, MAX_COEFFICIENTS**2 // levels)
+            raise ValueError(
+                f"beside the {levels:,} levels of {largest.term}, a model may have {most:,} "
+                f"coefficients, but this has {others:,}, of which {second.term} needs {width:,}. "
+                f"Merge some levels, or drop a term"
+            )
+    elif not largest.codings[0].is_random:
+        refuse_too_many(largest.term or "X", levels, total)
 
 
 class Encoding:
@@ -186,9 +215,7 @@ class Encoding:
         self.products = [product for product in products if product.width]
         self.levels, self.intercept, self.to_user = levels, intercept, to_user
         widths = [product.width for product in self.products]
-        if widths:
-            term = self.products[widths.index(max(widths))].term
-            refuse_too_many(term or "X", max(widths), intercept + sum(widths))
+        _refuse_too_wide(self.products, widths, intercept)
 
         storages = [product.storage for product in self.products]
         self._dense, self._sparse, self._coded = (
@@ -220,6 +247,8 @@ class Encoding:
         self.raw_index: NDArray[np.intp] = np.array(raw, dtype=np.intp)
 
     def _category(self, product: Product) -> Category:
+        if (first := product.codings[0]).is_random:
+            return Category(str(product.term), (*first.names, f"{first.factor} (new)"), True)
         labels = [[f"{c.factor}[{v}]" for v in self.levels[c.factor]] for c in product.codings]
         return Category(str(product.term), tuple(_joint_names(labels)))
 

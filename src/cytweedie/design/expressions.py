@@ -27,7 +27,7 @@ from formulaic.utils.cast import as_columns
 from formulaic.utils.code import sanitize_variable_names
 
 from cytweedie.data.pairing import is_dask
-from cytweedie.design.allow_list import MODULES, OWN, PerRow, compile_listed
+from cytweedie.design.allow_list import MODULES, OWN, PENALISED, PerRow, compile_listed
 from cytweedie.design.factors import MAX_COEFFICIENTS, Numeric, RowMask, require_numbers
 from cytweedie.design.row_dependence import changes_with_company, summarises_a_column
 from cytweedie.design.saved_values import Imported, to_json
@@ -47,12 +47,19 @@ _R_SPELLINGS = {
     r"\bas\.(numeric|integer)\(": "x.astype(float)",
     r"\brelevel\(": "C(x, contr.treatment('base'))",
     r"\bifelse\(": "np.where(condition, a, b)",
-    r"\bns\(|\bs\(": "cr(x, df=4, constraints='center')",
+    r"\bns\(": "cr(x, df=4, constraints='center')",
+    r"\bti\(|\bt2\(": "te(x, z)",
     r"\bpmin\(": "np.minimum(a, b)",
     r"\bpmax\(": "np.maximum(a, b)",
     r"\bc\(": "[a, b]",
     r"\b(TRUE|FALSE)\b": "True or False",
     r"%in%": "x.isin([a, b])",
+}
+_PENALISED_CALL = re.compile(r"\b(s|te|re)\s*\(")
+_USAGE: dict[str, tuple[int, set[str], str]] = {
+    "s": (1, {"k"}, "s(x, k=10) for a cubic spline, te(x, z) for a surface, or re(group)"),
+    "te": (2, {"k"}, "te(x, z, k=5) or te(x, z, k=[5, 8])"),
+    "re": (1, set(), "re(group), which is a random intercept; there are no random slopes"),
 }
 _HANDLES_MISSING = re.compile(r"\b(fillna|isna|isnan|isnull|notna|notnull|isfinite|nan_to_num)\(")
 # These see the order of a column's levels, or the unit of its times.
@@ -84,7 +91,34 @@ def syntax_tree(text: str) -> ast.expr:
                 raise ValueError(f"in {text}, ^ is Python's exclusive or: write {right}")
         return None
 
-    return _rewritten(ast.parse(python, mode="eval").body, unquoted)
+    tree = _rewritten(ast.parse(python, mode="eval").body, unquoted)
+    if _PENALISED_CALL.search(text):
+        _mark_penalised(tree, text)
+    return tree
+
+
+def penalised_kind(text: str) -> str | None:
+    """Which of "s", "te" and "re" an expression is, if any."""
+    if not _PENALISED_CALL.search(text):
+        return None
+    name = getattr(getattr(syntax_tree(text), "func", None), "id", "")
+    return name.removesuffix("()") if name in PENALISED else None
+
+
+def _mark_penalised(tree: ast.expr, text: str) -> None:
+    """Give a call of s, te or re its name in `PENALISED`, and refuse any other use of them."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Name(name) as function) if name in _USAGE:
+                n_arguments, options, usage = _USAGE[name]
+                if node is not tree:
+                    raise ValueError(
+                        f"{name}() must be a term by itself, but is inside {text}. An expression "
+                        f"may go inside it, as in {name}(np.log(x){', z' * (name == 'te')})"
+                    )
+                if len(node.args) != n_arguments or {k.arg for k in node.keywords} - options:
+                    raise ValueError(f"{text} is not supported: write {usage}")
+                function.id = f"{name}()"
 
 
 def _rewritten(node: Any, rule: Callable[[Any], Any]) -> Any:
@@ -236,6 +270,8 @@ class Expression:
             attributes.insert(0, node.attr)
             node = node.value
         name = getattr(node, "id", "")
+        if name in ("s()", "te()"):
+            return True
         found = OWN.get(name)
         if self.trusted and name[:1] == "=":
             found = self._guarded(lambda: _resolved(self.constants.get(name[1:])))
@@ -337,14 +373,15 @@ class Expression:
         if not self.is_listed and (
             self.summarises_rows() or changes_with_company(on, columns.values(), value)
         ):
-            self.needs_other_rows, self.constants, self.types, states = True, {}, {}, []
+            self.needs_other_rows, self.constants, self.types = True, {}, {}
+            states = states[:1] if penalised_kind(self.text) else []  # which has the penalty
         self.states = states
         return value
 
     def _run(self, columns: Mapping[str, Column], states: list[Any], n: int) -> Column | Numeric:
         def value() -> Any:
             match self._tree:
-                case ast.Call(ast.Name("C" | "factor"), [ast.Name()]) if self.is_listed:
+                case ast.Call(ast.Name("C" | "factor" | "re()"), [ast.Name()]) if self.is_listed:
                     given = dict(columns)  # C() takes codes, which saves hashing text twice
                 case _:
                     given = {name: self._series(name, c) for name, c in columns.items()}
@@ -399,6 +436,9 @@ class Expression:
     def _as_factor(self, value: Any, n_rows: int) -> Column | Numeric:
         if isinstance(value, Categorical):
             return self._as_column(value, n_rows)
+        if isinstance(value, Numeric):  # a smooth's basis
+            names = tuple(f"{self.text}[{k + 1}]" for k in range(value.matrix.shape[1]))
+            return Numeric(value.matrix, names)
         columns = FactorValues(as_columns(value))
         metadata = columns.__formulaic_metadata__
         if metadata.encoder is not None:

@@ -19,6 +19,9 @@ from cytweedie.design.tables import Categorical, Column, Keep, as_categorical
 
 # The Hessian is dense: at this size it takes 800 MB, and seconds to factorise.
 MAX_COEFFICIENTS = 10_000
+# The largest random intercept is beyond that limit, since its block of the Hessian is diagonal.
+# This many levels take some 300 MB as Python's labels.
+MAX_RANDOM_LEVELS = 1_000_000
 NOT_FINITE = "missing or infinite"
 
 # A column whose mean is this many times its range loses about 6 digits in X'X unless centred.
@@ -124,21 +127,33 @@ def code_type(n_cells: int) -> type[np.signedinteger[Any]]:
 
 
 def recode(name: str, factor: Categorical, levels: list[Any], mask: RowMask) -> NDArray[Any]:
-    """A fresh array of each row's position in `levels`."""
+    """A fresh array of each row's position in `levels`; a new random level follows the last."""
     if any(type(v) is float and abs(v) > 2**53 for v in factor.levels) and any(
         type(level) is int for level in levels
     ):
         raise ValueError(f"{name!r} has levels that floats cannot tell apart: pass it as integers")
-    dtype = code_type(len(levels))
+    dtype = code_type(len(levels) + factor.is_random)
     if factor.levels == levels:
         return factor.codes.astype(dtype)
     position = {_comparable(level): i for i, level in enumerate(levels)}
-    lookup = [position.get(_comparable(level), -1) for level in factor.levels]
+    new = len(levels) if factor.is_random else -1
+    lookup = [position.get(_comparable(level), new) for level in factor.levels]
+    if factor.is_random and new in lookup:
+        _refuse_other_kind(name, factor.levels[lookup.index(new)], levels)
     codes = np.array(lookup, dtype=dtype).take(factor.codes)
     if -1 in lookup and (unseen := np.flatnonzero(codes < 0)).size:
         problem = f"an unseen level, such as {factor.levels[factor.codes[unseen[0]]]!r},"
         raise ValueError(mask.describe(name, problem, unseen))
     return codes
+
+
+def _refuse_other_kind(name: str, new: Any, levels: list[Any]) -> None:
+    """Otherwise "17" in place of 17 would pass for a new level, and lose its effect."""
+    if all(isinstance(level, str) != isinstance(new, str) for level in levels):
+        raise ValueError(
+            f"{name!r} has the level {new!r}, but was fitted with the likes of {levels[0]!r}: "
+            f"give it the type that it had then"
+        )
 
 
 def _comparable(level: Any) -> Any:
@@ -152,7 +167,7 @@ def refuse_too_many(term: str, width: int, total: int) -> None:
         raise ValueError(
             f"{term!r} needs {width:,} coefficients, and a model may have {MAX_COEFFICIENTS:,} "
             f"in all. If it holds numbers, convert it to a numeric type; if it is a category, "
-            f"merge its rare levels"
+            f"merge its rare levels, or make it a random intercept with re()"
         )
 
 
@@ -225,7 +240,10 @@ class FactorSummary:
 def _summary(name: str, factor: Factor, n_rows: int) -> Factor:
     if isinstance(factor, Categorical):
         n_levels = len(factor.levels)
-        if n_levels > MAX_COEFFICIENTS:  # at once, before millions of them are merged or sorted
+        if factor.is_random and n_levels > MAX_RANDOM_LEVELS:
+            raise ValueError(f"{name!r} may have {MAX_RANDOM_LEVELS:,} levels; merge some of them")
+        # At once, before millions of them are merged or sorted.
+        if n_levels > MAX_COEFFICIENTS and not factor.is_random:
             _refuse_misread(name, factor, n_rows)
             refuse_too_many(name, n_levels, n_levels)
         return replace(factor, codes=np.empty(0, dtype=np.int8))

@@ -31,10 +31,11 @@ from formulaic.parser.types import ASTNode, Factor, Term, Token
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
 from cytweedie.data.pairing import refuse_misaligned
-from cytweedie.design.design import Inputs
+from cytweedie.design.design import Inputs, PenalisedTerm
 from cytweedie.design.encoding import Coding, Encoding, Product
-from cytweedie.design.expressions import Expression, free_names, r_hint, syntax_tree
+from cytweedie.design.expressions import Expression, free_names, penalised_kind, r_hint, syntax_tree
 from cytweedie.design.factors import (
+    NOT_FINITE,
     FactorSummary,
     NamedFactors,
     Numeric,
@@ -56,23 +57,24 @@ class ParsedFormula:
 
     text: str
     dot: tuple[str, ...]  # the columns for which a dot stands, if there is one
-    response: str
+    response: str  # empty in the dispersion's formula
     offset: str | None
     terms: tuple[tuple[str | float, ...], ...]  # the factors of each, and any number that scales it
     term_names: tuple[str, ...]
     expressions: dict[str, str]  # of all the names above; a bare name is in backticks
+    penalised: dict[str, str]  # the terms that are "s", "te" or "re"
 
     @property
     def factors(self) -> list[str]:
         return list(dict.fromkeys(f for term in self.terms for f in term if isinstance(f, str)))
 
 
-def parse(formula: str, available: Sequence[str]) -> ParsedFormula:
+def parse(formula: str, available: Sequence[str], of_dispersion: bool = False) -> ParsedFormula:
     """`available` lists the columns for which a dot may stand. No part of the formula is run."""
     if not isinstance(formula, str):
         raise TypeError(f"the formula must be a string, not {type(formula).__name__}")
     try:
-        return _parse(formula, available)
+        return _parse(formula, available, of_dispersion)
     except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
         reason = str(error).partition("\n")[0]  # the rest would show the placeholders
         raise ValueError(
@@ -80,18 +82,22 @@ def parse(formula: str, available: Sequence[str]) -> ParsedFormula:
         ) from None
 
 
-def _parse(formula: str, available: Sequence[str]) -> ParsedFormula:
+def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> ParsedFormula:
     tokens = list(tokenize(formula))
     tildes = [k for k, t in enumerate(tokens) if t.kind is Token.Kind.OPERATOR and "~" in t.token]
-    if not tildes or tildes[0] == 0:
+    if of_dispersion and tildes[:1] != [0]:
+        raise ValueError(f"dispersion is {formula!r}, but its formula starts with ~, as in '~ x'")
+    if not of_dispersion and (not tildes or tildes[0] == 0):
         raise ValueError(f"the formula {formula!r} needs a response, as in 'y ~ x'")
     if max(len(token.token) for token in tokens) > MAX_EXPRESSION:
         raise ValueError(f"an expression in a formula may have {MAX_EXPRESSION:,} characters")
     tilde = formula.index("~", tokens[tildes[0]].source_start)
-    # As in R, `a / b ~ x` has the response a / b, where formulaic sees the terms a and a:b.
-    left = formula[:tilde] if tildes[0] == 1 else f"I({formula[:tilde].strip()})"
-    [response] = sanitize_tokens(tokenize(left))
-    expressions = {response.token: _expression(response)}
+    response, expressions = "", {}
+    if not of_dispersion:
+        # As in R, `a / b ~ x` has the response a / b, where formulaic sees the terms a and a:b.
+        left = formula[:tilde] if tildes[0] == 1 else f"I({formula[:tilde].strip()})"
+        [token] = sanitize_tokens(tokenize(left))
+        response, expressions = token.token, {token.token: _expression(token)}
 
     # formulaic evaluates parts of some expressions as it parses, so it is shown placeholders.
     placeholders: dict[str, str] = {}
@@ -102,10 +108,13 @@ def _parse(formula: str, available: Sequence[str]) -> ParsedFormula:
             expressions.setdefault(word, _expression(token))
             word = placeholders.setdefault(word, f"v{len(placeholders)}")
         elif word == ".":
-            used = {name.id for name in free_names(syntax_tree(expressions[response.token]))[0]}
+            used = {name.id for name in free_names(syntax_tree(expressions.get(response, "0")))[0]}
             dot = [name for name in available if name not in used]
         elif "|" in word:
-            raise ValueError(f"the formula {formula!r} has several parts; '|' is not supported")
+            raise ValueError(
+                f"the formula {formula!r} has several parts; '|' is not supported. In place of "
+                f"(1 | group), write re(group)"
+            )
         elif not re.fullmatch(r"[-+*/:^]+|[][()]|in|[\d.]+", word):
             raise SyntaxError(f"unexpected {word!r}")
         skeleton.append("%in%" if word == "in" else word)
@@ -126,18 +135,31 @@ def _parse(formula: str, available: Sequence[str]) -> ParsedFormula:
         else:
             raise ValueError(f"an offset cannot be part of the interaction {term_name}")
     offset = " + ".join(offsets)
-    in_use = [response.token, *(f for term in terms for f in term if isinstance(f, str))]
+    in_use = [response] * (not of_dispersion) + [f for t in terms for f in t if isinstance(f, str)]
     expressions = {name: expressions[name] for name in in_use} | (
         {offset: offset} if offset else {}
     )
+    penalised = {name: kind for name, text in expressions.items() if (kind := penalised_kind(text))}
+    if of_dispersion and (unwanted := [*offsets, *penalised]):
+        raise ValueError(
+            f"the dispersion formula cannot have {unwanted[0]}: it takes only ordinary terms, such "
+            f"as C(group) or bs(x, df=4), and weights= takes the place of an offset"
+        )
+    for term, name in zip([(response, 1), *terms], ["the response", *term_names], strict=True):
+        if len(term) > 1 and (inside := [f for f in term if f in penalised]):
+            raise ValueError(
+                f"{inside[0]} must be a term by itself, but is in {name}. For a surface, write "
+                f"te(x, z); there are no random slopes, nor smooths by level"
+            )
     return ParsedFormula(
         formula,
         tuple(dot),
-        response.token,
+        response,
         offset or None,
         tuple(terms),
         tuple(term_names),
         expressions,
+        penalised,
     )
 
 
@@ -212,7 +234,11 @@ class FormulaSource:
     ) -> NamedFactors:
         for name in self.parsed.factors:
             value = self.expressions[name].evaluate(data, mask)
-            if isinstance(value, Numeric):
+            if isinstance(value, Numeric) and name in self.parsed.penalised:
+                # The basis is fresh, and large to copy. A bad argument spoils all of its columns.
+                mask.refuse(name, NOT_FINITE, ~np.isfinite(value.matrix[:, -1]))
+                yield name, value
+            elif isinstance(value, Numeric):
                 checked = checked_matrix(value.matrix, value.names, mask)
                 yield name, Numeric(checked.matrix, value.names, value.redundant)
             else:
@@ -224,6 +250,8 @@ class FormulaSource:
         @functools.cache
         def coding(k: int, reduced: bool) -> Coding:
             name, factor = names[k], summary.factors[names[k]]
+            if isinstance(factor, Categorical) and factor.is_random:
+                return Coding.random(name, levels[name])
             if isinstance(factor, Categorical):
                 return _contrast_coding(name, levels[name], factor.contrasts, reduced)
             dropped = factor.redundant if reduced else None
@@ -244,6 +272,22 @@ class FormulaSource:
         inside = {c.factor for p in encoding.products if len(p.codings) > 1 for c in p.codings}
         far = any(summary.far_centres(name).any() for name in inside)
         return with_shifts(encoding, summary) if far else encoding
+
+    def penalties(self, encoding: Encoding) -> tuple[PenalisedTerm, ...]:
+        terms = []
+        for name, kind in self.parsed.penalised.items():
+            positions = np.array(encoding.terms[name], np.intp)
+            diagonals = np.ones((1, len(positions)))
+            if kind != "re":
+                from cytweedie.design.smooths import penalties
+
+                diagonals = penalties(self.smooth_state(name))
+            terms.append(PenalisedTerm(name, positions, diagonals))
+        return tuple(terms)
+
+    def smooth_state(self, term: str) -> dict[str, Any]:
+        """It comes before the states of any transforms among the smooth's arguments."""
+        return (self.expressions[term].states or [])[0]
 
 
 @functools.lru_cache(maxsize=64)
@@ -301,14 +345,23 @@ def _contrast_coding(factor: str, levels: list[Any], given: Any, reduced: bool) 
 
 
 def bind_formula(
-    formula: str, table: NamedColumns, given: Inputs, context: Mapping[str, Any]
+    formula: str,
+    table: NamedColumns,
+    given: Inputs,
+    context: Mapping[str, Any],
+    mean: Any = None,
 ) -> tuple[FormulaSource, Inputs]:
-    """The formula's source, and the inputs with its response and offset named."""
-    taken = given.column_names()
-    for name in taken:
-        if name not in table.labels:
+    """The formula's source, and the inputs with its response and offset named.
+
+    If the source of the `mean` is given, then the formula is the dispersion's.
+    """
+    taken, known = given.column_names(), getattr(mean, "expressions", {})
+    for name in list(taken):
+        if name in known:
+            taken += known[name].columns if name == given.y else ()
+        elif name not in table.labels:
             raise missing_column(name, table.labels)
-    parsed = parse(formula, table.names(without=taken))
+    parsed = parse(formula, table.names(without=taken), of_dispersion=mean is not None)
     if parsed.offset is not None and given.offset is not None:
         raise ValueError(f"the formula has {parsed.offset}, so offset= must not be given as well")
 
@@ -326,5 +379,6 @@ def bind_formula(
     if vectors or outside:
         refuse_misaligned(given.by_role() | vectors | outside)
     X = table.with_columns(vectors) if vectors else given.X
-    inputs = given._replace(X=X, y=parsed.response, offset=parsed.offset or given.offset)
+    y = parsed.response if mean is None else given.y
+    inputs = given._replace(X=X, y=y, offset=parsed.offset or given.offset)
     return FormulaSource(parsed, expressions), inputs

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from cytweedie.data.chunk import MemoryRows, Rows
-from cytweedie.data.pairing import is_dask
-from cytweedie.design.design import Design, Inputs, Source, check_rows, encode_rows
+from cytweedie.data.pairing import is_dask, is_scalar
+from cytweedie.design.design import Design, Inputs, Reader, Source, as_covariates
 from cytweedie.design.encoding import Coding, Encoding, Product
 from cytweedie.design.factors import (
     FactorSummary,
@@ -50,26 +50,25 @@ def read_arrays(
     extra: Mapping[str, Any] | None = None,
     intercept: bool = True,
     persist: bool | str = "auto",
+    dispersion: Any = None,
+    counts: Any = None,
+    clusters: Any = None,
+    context: Mapping[str, Any] | None = None,
 ) -> tuple[Design, Rows]:
     """Encode a matrix, a table or None (no covariates), in memory or on Dask.
 
     The vectors are arrays, scalars, or names of X's columns, which are then not covariates.
-    Those in `extra`, such as further responses to the same X, go to `Chunk.extra`.
+    Those in `extra`, such as further responses to the same X, go to `Chunk.extra`. `dispersion`
+    is a matrix, a table, or a formula in X's columns and the names in `context`.
     """
-    inputs = _materialised(Inputs(X, y, weights, frequencies, offset, extra or {}))
-    intercept = bool(intercept)
+    richer = _richer(dispersion, counts, clusters)
+    inputs = Inputs(X, y, weights, frequencies, offset, {**(extra or {}), **richer})
+    inputs = _materialised(inputs, dispersion)
     _refuse_wrong_order(inputs.X, inputs.y)
-    source: Source
-    if X is None:
-        source = MatrixSource(0, False, intercept)
-    elif is_table(inputs.X):
-        names = open_table(_schema(inputs.X)).names(without=inputs.column_names())
-        source = TableSource(tuple(names), intercept)
-    else:
-        matrix = open_matrix(_schema(inputs.X))
-        refuse_too_many("X", matrix.shape[1], matrix.shape[1] + intercept)
-        source = MatrixSource(matrix.shape[1], isinstance(matrix, csr_array), intercept)
-    return _read(source, inputs, persist)
+    source = _source(inputs.X, bool(intercept), inputs.column_names())
+    if not richer and dispersion is None:
+        return _read(Reader(source), inputs, persist)
+    return _read(*_richer_reader(source, inputs, dispersion, context or {}), persist)
 
 
 def read_formula(
@@ -81,34 +80,85 @@ def read_formula(
     offset: Any = None,
     context: Mapping[str, Any] | None = None,
     persist: bool | str = "auto",
+    dispersion: Any = None,
+    counts: Any = None,
+    clusters: Any = None,
 ) -> tuple[Design, Rows]:
     """Encode a table by a formula, in which names that are not columns come from `context`."""
     from cytweedie.design.formula import bind_formula
 
-    given = Inputs(data, None, weights, frequencies, offset, {})
-    given = _materialised(given, re.findall(r"\w+", str(formula)))
+    richer = _richer(dispersion, counts, clusters)
+    given = _materialised(
+        Inputs(data, None, weights, frequencies, offset, richer), formula, dispersion
+    )
     source, inputs = bind_formula(formula, open_table(_schema(given.X)), given, context or {})
-    return _read(source, inputs, persist)
+    if not richer and dispersion is None:
+        return _read(Reader(source), inputs, persist)
+    return _read(*_richer_reader(source, inputs, dispersion, context or {}), persist)
 
 
-def _materialised(inputs: Inputs, names: Sequence[str] = ()) -> Inputs:
+def _source(X: Any, intercept: bool, taken: Sequence[str] = (), role: str = "X") -> Source:
+    if X is None:
+        return MatrixSource(0, False, intercept)
+    if is_table(X):
+        return TableSource(tuple(open_table(_schema(X)).names(without=taken)), intercept)
+    matrix = open_matrix(_schema(X))
+    refuse_too_many(role, matrix.shape[1], matrix.shape[1] + intercept)
+    return MatrixSource(matrix.shape[1], isinstance(matrix, csr_array), intercept)
+
+
+def _richer(dispersion: Any, counts: Any, clusters: Any) -> dict[str, Any]:
+    """Those of a richer model's arguments that have rows, or name a column."""
+    Z = None if isinstance(dispersion, str) else dispersion
+    given = {"dispersion": Z, "counts": counts, "clusters": clusters}
+    return {role: value for role, value in given.items() if value is not None}
+
+
+def _richer_reader(
+    source: Source, inputs: Inputs, dispersion: Any, context: Mapping[str, Any]
+) -> tuple[Reader, Inputs]:
+    from cytweedie.design.richer import RicherReader
+
+    if isinstance(dispersion, str):
+        from cytweedie.design.formula import bind_formula
+
+        if not is_table(inputs.X) and not isinstance(inputs.X, NamedColumns):
+            raise ValueError("a dispersion formula needs X to be a table; pass a matrix instead")
+        table = open_table(_schema(inputs.X))
+        covariates, inputs = bind_formula(dispersion, table, inputs, context, source)
+        return RicherReader(source, covariates), inputs
+    if dispersion is None:
+        return RicherReader(source), inputs
+    Z = inputs.extra["dispersion"]
+    if is_scalar(Z):
+        raise ValueError(
+            f"dispersion takes the covariates of log phi, as a formula such as '~ x', a table or a "
+            f"matrix, not {dispersion!r}"
+        )
+    return RicherReader(source, _source(Z, True, role="dispersion")), inputs
+
+
+def _materialised(inputs: Inputs, *formulas: Any) -> Inputs:
     if not inputs.extra and {*map(type, inputs[:-1])} <= {np.ndarray, type(None)}:
         return inputs
+    names = [
+        name for text in formulas if isinstance(text, str) for name in re.findall(r"\w+", text)
+    ]
     _, *roles = inputs.by_role().items()
-    vectors = [as_sequence(role, vector) for role, vector in roles]
+    vectors = [as_covariates(v) if r == "dispersion" else as_sequence(r, v) for r, v in roles]
     return inputs.with_values([materialise(inputs.X, [*names, *inputs.column_names()]), *vectors])
 
 
-def _read(source: Source, inputs: Inputs, persist: bool | str) -> tuple[Design, Rows]:
+def _read(reader: Reader, inputs: Inputs, persist: bool | str) -> tuple[Design, Rows]:
     if persist not in (True, False, "auto"):
         raise ValueError(f"persist must be True, False or 'auto', not {persist!r}")
     if any(is_dask(value) for value in inputs.by_role().values() if value is not None):
         from cytweedie.design.dask_reading import read_dask
 
-        return read_dask(source, inputs, persist)
-    factors, mask, chunk = check_rows(source, inputs)
-    design = Design.of(source, inputs, FactorSummary.of(factors, mask.n_rows))
-    return design, MemoryRows([encode_rows(design.encoding, factors, mask, chunk)])
+        return read_dask(reader, inputs, persist)
+    checked = reader.check(inputs)
+    design, encode = reader.design(inputs, reader.summarise(checked))
+    return design, MemoryRows([encode(*checked)])
 
 
 def _schema(X: Any) -> Any:
@@ -181,6 +231,9 @@ class MatrixSource:
         far = np.flatnonzero(summary.far_centres("X")).tolist() if self.sparse else ()
         return _matrix_encoding(self, frozenset(far))
 
+    def penalties(self, encoding: Encoding) -> tuple[()]:
+        return ()
+
 
 # Cached because thousands of small fits, as in a bootstrap, would spend their time here.
 @functools.lru_cache(maxsize=16)
@@ -205,7 +258,7 @@ class TableSource:
     formula = None
 
     def open(self, X: Any) -> tuple[NamedColumns, int]:
-        if not is_table(X):
+        if not is_table(X) and not isinstance(X, NamedColumns):
             matrix = open_matrix(X)
             if isinstance(matrix, csr_array) or matrix.shape[1] != len(self.columns):
                 raise ValueError(f"X must be a table with the columns {list(self.columns)}")
@@ -232,3 +285,6 @@ class TableSource:
             for name, factor in summary.factors.items()
         ]
         return Encoding([Product(c.factor, (c,)) for c in codings], levels, self.intercept)
+
+    def penalties(self, encoding: Encoding) -> tuple[()]:
+        return ()

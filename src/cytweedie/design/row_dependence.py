@@ -35,7 +35,7 @@ def summarises_a_column(node: ast.AST, columns: Collection[str]) -> bool:
         *owner, name = ast.unparse(node.func).split(".")
         options = {keyword.arg for keyword in node.keywords}
         if "_state" in options or name in ("C", "factor"):  # which remember their other arguments
-            children = node.args[:1]
+            children = node.args[: 2 if name == "te()" else 1]
         is_function = name == "lag" or owner in (["np"], ["pd"])
         subject, *rest = [*node.args, None] if is_function else [node.func, *node.args, None]
         whole = name in _ALWAYS or (name in _WITH_AXIS and rest == [None])

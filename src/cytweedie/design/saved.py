@@ -13,7 +13,7 @@ import numpy as np
 
 from cytweedie.design.design import Design
 from cytweedie.design.encoding import CELLS_PER_COEFFICIENT, FREE_CELLS, Coding, Product
-from cytweedie.design.factors import MAX_COEFFICIENTS
+from cytweedie.design.factors import MAX_COEFFICIENTS, MAX_RANDOM_LEVELS
 from cytweedie.design.reading import MatrixSource, TableSource
 from cytweedie.design.saved_values import (
     Imported,
@@ -37,19 +37,21 @@ MAX_LABEL_SIZE = 2 * 10**8  # a hundred times what the most coefficients take, a
 _SPLINE = {"lower_bound", "upper_bound", "knots"}
 _STATES = [set(), {"alpha", "norms2"}, {"ddof", "center", "scale"}, _SPLINE]
 _STATES.append(_SPLINE | {"constraints", "cyclic"})
+_SMOOTH = {"knots", "curves", "roughness", "means"}  # and of s or te
 
 
-def parse_formula(formula: str, dot: list[str]) -> Any:
+def parse_formula(formula: str, dot: list[str], of_dispersion: bool = False) -> Any:
     """The `ParsedFormula` by which a saved design numbers its terms, factors and expressions."""
     from cytweedie.design.formula import parse
 
-    return parse(formula, dot)
+    return parse(formula, dot, of_dispersion)
 
 
 def unlisted_expressions(design: Design) -> list[str]:
     """Those that a loaded design runs only if it is trusted."""
     expressions = getattr(design.source, "expressions", {})
-    return [name for name, expression in expressions.items() if not expression.is_listed]
+    unlisted = [name for name, expression in expressions.items() if not expression.is_listed]
+    return unlisted + (unlisted_expressions(design.dispersion) if design.dispersion else [])
 
 
 def _factors_and_terms(source: Any) -> tuple[list[str], dict[str | None, tuple[Any, ...]]]:
@@ -69,6 +71,8 @@ def design_to_json(design: Design) -> dict[str, Any]:
     parsed = getattr(source, "parsed", None)
 
     def coding_to_json(coding: Coding) -> dict[str, Any]:
+        if coding.is_random:  # whose labels and picks follow from its levels
+            coding = Coding(coding.factor, ())
         prefix = "" if isinstance(source, MatrixSource) else coding.factor
         if not all(name.startswith(prefix) for name in coding.names):
             raise ValueError(f"{prefix} cannot be saved: its columns are not named after it")
@@ -97,6 +101,9 @@ def design_to_json(design: Design) -> dict[str, Any]:
         "response": None if parsed else design.response,
         "offset": not (parsed and parsed.offset) and _vector(design.has_offset, design.offset_name),
         "weights": _vector(design.has_weights, design.weights_name),
+        "dispersion": design.dispersion and design_to_json(design.dispersion),
+        "counts": design.has_counts,
+        "clusters": design.n_clusters,
     }
 
 
@@ -129,13 +136,15 @@ def _source_to_json(source: Any) -> dict[str, Any]:
     }
 
 
-def design_from_json(saved: Any, trusted: bool = False) -> Design:
+def design_from_json(saved: Any, trusted: bool = False, of_dispersion: bool = False) -> Design:
     """Raises one of Python's usual errors, of any type, if `saved` does not follow the schema."""
     intercept = of_type(saved["intercept"], bool, "intercept")
-    source = _source_from_json(saved["source"], intercept, trusted)
+    source = _source_from_json(saved["source"], intercept, trusted, of_dispersion)
     factors, terms = _factors_and_terms(source)
+    parsed = getattr(source, "parsed", None)
+    random = {name for name, kind in (parsed.penalised if parsed else {}).items() if kind == "re"}
     levels = {
-        name: _levels(values)
+        name: _levels(values, MAX_RANDOM_LEVELS if name in random else MAX_COEFFICIENTS)
         for name, values in zip(factors, of_type(saved["levels"], list, "levels"), strict=True)
         if values is not None
     }
@@ -146,6 +155,10 @@ def design_from_json(saved: Any, trusted: bool = False) -> Design:
         name = factors[index(saved["factor"], len(factors), "a factor")]
         names = tuple(("" if is_matrix else name) + s for s in texts(saved["labels"], "labels"))
         n_levels = len(levels.get(name, ()))
+        if name in random:
+            check(not any(saved[key] for key in ("labels", "picks", "contrasts", "shifts")), name)
+            check(n_levels * len(name) <= MAX_LABEL_SIZE, "the size of the labels")
+            return Coding.random(name, levels[name])
         if saved["contrasts"] is not None:
             check(n_levels and saved["picks"] == saved["shifts"] == [], "contrasts")
             matrix = sparse_from_json(saved["contrasts"], (n_levels, len(names)), "contrasts")
@@ -167,20 +180,31 @@ def design_from_json(saved: Any, trusted: bool = False) -> Design:
 
     listed = of_type(saved["products"], list, "products")
     check(_label_size(listed, factors, levels) <= MAX_LABEL_SIZE, "the size of the labels")
+    for name in parsed.penalised if parsed else ():  # first, since repeats would take memory
+        uses = [p for p in listed for c in p["codings"] if c["factor"] == factors.index(name)]
+        check([(p["scale"], p["sparse"]) for p in uses] == [(1, False)], name)
     products = [p for p in map(product, listed) if p.width]
     encoding = shifted_encoding(products, levels, intercept)
-    parsed, offset, weights = getattr(source, "parsed", None), saved["offset"], saved["weights"]
+    penalties = source.penalties(encoding)
+    for term, positions, diagonals in penalties:
+        check(diagonals.shape[1] == len(positions) and (term in levels) == (term in random), term)
+    offset, weights, dispersion = saved["offset"], saved["weights"], saved["dispersion"]
+    check(not of_dispersion or (offset, weights, dispersion) == (False, False, None), "dispersion")
     check({type(offset), type(weights)} <= {bool, str}, "offset or weights")
     offset = (parsed and parsed.offset) or offset
     return Design(
         source,
         encoding,
         numbers(saved["centres"], encoding.n_dense, "centres"),
-        parsed.response if parsed else of_type(saved["response"], str, "response"),
+        (parsed.response or "log phi") if parsed else of_type(saved["response"], str, "response"),
         offset is not False,
         offset if isinstance(offset, str) else None,
         weights is not False,
         weights if isinstance(weights, str) else None,
+        penalties,
+        None if dispersion is None else design_from_json(dispersion, trusted, of_dispersion=True),
+        of_type(saved["counts"], bool, "counts"),
+        index(saved["clusters"], 2**53, "clusters"),
     )
 
 
@@ -195,13 +219,13 @@ def _label_size(products: list[Any], factors: list[str], levels: dict[str, list[
     return size
 
 
-def _levels(saved: Any) -> list[Any]:
+def _levels(saved: Any, most: int = MAX_COEFFICIENTS) -> list[Any]:
     levels = from_json(of_type(saved, list, "levels"))
-    check(0 < len(set(levels)) == len(levels) <= MAX_COEFFICIENTS, "levels")
+    check(0 < len(set(levels)) == len(levels) <= most, "levels")
     return levels
 
 
-def _source_from_json(saved: Any, intercept: bool, trusted: bool) -> Any:
+def _source_from_json(saved: Any, intercept: bool, trusted: bool, of_dispersion: bool) -> Any:
     if saved["kind"] == "matrix":
         n_columns = index(saved["columns"], MAX_COEFFICIENTS + 1, "columns")
         return MatrixSource(n_columns, of_type(saved["sparse"], bool, "sparse"), intercept)
@@ -212,10 +236,17 @@ def _source_from_json(saved: Any, intercept: bool, trusted: bool) -> Any:
     check(saved["kind"] == "formula", "the kind of source")
     from cytweedie.design.formula import FormulaSource
 
-    parsed = parse_formula(saved["formula"], list(texts(saved["dot"], "dot")))
+    parsed = parse_formula(saved["formula"], list(texts(saved["dot"], "dot")), of_dispersion)
     listed = of_type(saved["expressions"], list, "expressions")
     pairs = zip(parsed.expressions.items(), listed, strict=True)
-    return FormulaSource(parsed, {name: _expression(text, e, trusted) for (name, text), e in pairs})
+    expressions = {name: _expression(text, e, trusted) for (name, text), e in pairs}
+    source = FormulaSource(parsed, expressions)
+    for name, kind in parsed.penalised.items():
+        if kind != "re":  # tables and plots use its state, even if the file is not trusted
+            state = source.smooth_state(name)
+            _check_state(state)
+            check(set(state) == _SMOOTH and len(state["knots"]) == 1 + (kind == "te"), name)
+    return source
 
 
 def _expression(text: str, saved: Any, trusted: bool) -> Any:
@@ -247,7 +278,12 @@ def _check_state(state: Any) -> None:
     """That of one of the formula's own transforms, whose sizes decide how much work it does."""
     from cytweedie.design.allow_list import MAX_COUNT, MAX_DEGREE
 
-    check(set(of_type(state, dict, "a state")) in _STATES, "a state")
+    if set(of_type(state, dict, "a state")) == _SMOOTH:
+        from cytweedie.design.smooths import check_state
+
+        check_state(state)
+        return
+    check(set(state) in _STATES, "a state")
     knots = numbers(state.get("knots", [0, 0]), None, "knots")
     check(2 <= len(knots) <= MAX_COUNT + 2 * (MAX_DEGREE + 1), "the number of knots")
     for key, value in state.items():

@@ -31,12 +31,22 @@ class Categorical:
     contrasts: Any = None  # this and the next two are as given to C()
     chosen_levels: list[Any] | None = None
     spans_intercept: bool = True
+    is_random: bool = False  # from re(): every level has a coefficient, and new ones are allowed
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> Categorical:
         return replace(self, codes=self.codes[rows])
+
+    def without_unused(self) -> Categorical:
+        """With only the levels that some row has."""
+        used = np.zeros(len(self.levels) + 1, bool)  # the last is for missing values
+        used[self.codes] = True
+        if used[:-1].all():
+            return self
+        codes = np.r_[np.cumsum(used[:-1]) - 1, -1][self.codes]
+        return replace(self, codes=codes, levels=[self.levels[k] for k in used[:-1].nonzero()[0]])
 
 
 # An array has two dimensions if each row holds several numbers. Times with a zone are in pandas'.

@@ -176,6 +176,9 @@ def _design(old: Any) -> dict[str, Any]:
         "offset": has_offset if offset is None else offset,
         # Weights that came as an array left no trace.
         "weights": False if old["weights_name"] is None else old["weights_name"],
+        "dispersion": None,
+        "counts": False,
+        "clusters": 0,
     }
 
 
