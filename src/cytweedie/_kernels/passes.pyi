@@ -6,7 +6,12 @@ from numpy.typing import NDArray
 _Floats = NDArray[np.float64]
 
 def add_sums(
-    chunk: Any, layout: Any, centres: _Floats, link: float, requests: list[Any]
+    chunk: Any,
+    layout: Any,
+    centres: _Floats,
+    link: float,
+    requests: list[Any],
+    dispersion: Any = None,
 ) -> _Floats: ...
 def linear_predictor(
     columns: Any, offset: _Floats | None, layout: Any, centres: _Floats, coefficients: _Floats

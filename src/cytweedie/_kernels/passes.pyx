@@ -27,7 +27,6 @@ cdef class Pass(Job):
     cdef const Kernels* kernels
     cdef Rows rows
     cdef Column* columns
-    cdef Py_ssize_t n_raw
     cdef double design_cost
     cdef list held
 
@@ -79,7 +78,7 @@ cdef class Pass(Job):
         self.rows.dense_lanes = layout.dense_lanes
         self.rows.lanes = layout.lanes
         self.rows.offset = self.doubles(offset, self.rows.n)
-        self.n_raw = layout.n_raw
+        self.rows.n_raw = layout.n_raw
         self.design_cost = 5 + len(arrays) * (1 + len(arrays) / 64.)
         matrix = columns.sparse
         if matrix is not None:
@@ -93,6 +92,7 @@ cdef class Pass(Job):
 
 
 cdef class SumPass(Pass):
+    cdef Pass dispersion
     cdef Request* requests
     cdef int n_requests
     cdef Py_ssize_t size
@@ -126,8 +126,8 @@ cdef class SumPass(Pass):
             free(scratches)
 
 
-def add_sums(chunk, layout, centres, double link, list requests):
-    """The sums that `requests` ask for, end to end."""
+def add_sums(chunk, layout, centres, double link, list requests, dispersion=None):
+    """The sums that `requests` ask for, end to end. `dispersion` is the predictor of log phi."""
     cdef SumPass job = SumPass.__new__(SumPass)
     cdef Request* request
     cdef double cost = 1
@@ -136,14 +136,26 @@ def add_sums(chunk, layout, centres, double link, list requests):
     job.rows.weights = job.doubles(chunk.weights, job.rows.n)
     job.rows.frequencies = job.doubles(chunk.frequencies, job.rows.n)
     job.rows.link = link
+    if dispersion is not None:
+        job.dispersion = Pass.__new__(Pass)
+        job.dispersion.read(chunk.dispersion, None, dispersion.layout, dispersion.centres)
+        job.rows.dispersion = &job.dispersion.rows
+        job.design_cost += 4 + 2 * job.dispersion.design_cost
     job.requests = <Request*>calloc(len(requests) + 1, sizeof(Request))
     if job.requests == NULL:
         raise MemoryError()
     for asked in requests:
         request = &job.requests[job.n_requests]
         request.kind, request.p, request.size = <Sum><int>asked.kind, asked.p, asked.size
-        request.coefficients = job.doubles(asked.coefficients, job.n_raw)
+        request.coefficients = job.doubles(asked.coefficients, job.rows.n_raw)
         request.origin, request.step = asked.origin, asked.step
+        if dispersion is not None:
+            request.dispersion = job.doubles(asked.dispersion, job.dispersion.rows.n_raw)
+            request.normaliser = <Sum><int>asked.normaliser
+        if request.kind == LEVERAGE:
+            request.covariance = job.doubles(asked.covariance, layout.size) + <int>SCALARS
+        if COUNT_NORMALISER in (request.kind, request.normaliser):
+            job.rows.claims = job.doubles(chunk.extra["counts"], job.rows.n)
         request.start = job.size
         job.size += request.size
         job.n_requests += 1
@@ -186,7 +198,7 @@ def linear_predictor(columns, offset, layout, centres, coefficients):
     """(X - centres) coefficients + offset, with one coefficient for each raw column."""
     cdef PredictPass job = PredictPass.__new__(PredictPass)
     job.read(columns, offset, layout, centres)
-    job.coefficients = job.doubles(coefficients, job.n_raw)
+    job.coefficients = job.doubles(coefficients, job.rows.n_raw)
     cdef cnp.ndarray out = np.empty(job.rows.n)
     job.out = <double*>cnp.PyArray_DATA(out)
     job.split(job.rows.n, 1 + 0.5 * (job.rows.n_dense + job.rows.n_codes), MAX_TASKS)

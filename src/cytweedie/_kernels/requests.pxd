@@ -28,11 +28,14 @@ cdef struct Rows:
     const double* sparse_values
     int dense_lanes  # score, its p-derivative, constant and dense columns, padded to WIDEST
     Py_ssize_t lanes
+    Py_ssize_t n_raw
     const double* y
-    const double* weights  # these three may be NULL
+    const double* weights  # these four may be NULL
     const double* frequencies
     const double* offset
+    const double* claims  # the count behind each amount
     double link  # mu^link is linear in the coefficients; 0 for log
+    const Rows* dispersion  # the columns of the predictor for log phi, or NULL
 
 
 cpdef enum Sum:
@@ -42,10 +45,12 @@ cpdef enum Sum:
     SQUARED_SCORE
     EVERY_ROW
     POSITIVE_ROWS
+    LEVERAGE  # has an answer of its own, in joint.pxi
     # Sums over the positive responses.
     NORMALISER
     SERIES_NORMALISER  # the same, with no table of polynomials
     SADDLEPOINT_NORMALISER
+    COUNT_NORMALISER  # of the joint density of counts and amounts
     HISTOGRAM
 
 
@@ -55,5 +60,8 @@ cdef struct Request:
     const double* coefficients  # one for each raw column
     double origin  # log phi, or the histogram's first point
     double step
+    const double* dispersion  # raw coefficients of log phi, or NULL if it is constant
+    Sum normaliser  # which goes with those
+    const double* covariance  # for leverages, laid out as X'WX is
     Py_ssize_t start  # where its sums go
     Py_ssize_t size

@@ -16,7 +16,7 @@ from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.errors import ConvergenceError, check_choice, warn
 from cytweedie.profile.likelihood import ModelLikelihood, Sandwich, saddlepoint_sums
-from cytweedie.profile.recognition import recognise
+from cytweedie.profile.recognition import recognise, with_step
 from cytweedie.profile.result import DROP_95, Curve, Profile, Saddlepoint
 from cytweedie.profile.search import Region, Search
 from cytweedie.profile.segment import JUMP
@@ -65,7 +65,7 @@ class Options:
             return recognise(rows) if p > 1 and self.method != "saddlepoint" else Recording()
         if self.resolution and p <= 1:
             raise ValueError(f"the likelihood of rounded values needs p above 1, not {p!r}")
-        return Recording(float(self.resolution))
+        return with_step(rows, float(self.resolution)) if self.resolution else Recording()
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,26 @@ class Estimate:
     search: Search
     unadjusted_p: float
     several_maxima: bool  # of the coefficients
+
+
+def _likelihood(problem: Problem, options: Options, p: float = 1.5) -> ModelLikelihood:
+    """Before any adjustment."""
+    _check_adjustable(problem, options, p)
+    design, recording = problem.coefficients.design, options.recording(problem.rows, p)
+    if design.has_counts and options.method == "saddlepoint":
+        raise ValueError("the joint likelihood of counts and amounts has no saddlepoint form")
+    if recording.step and (design.has_counts or problem.is_joint):
+        option = "counts" if design.has_counts else "s(), te(), re() or a dispersion model"
+        raise ValueError(
+            f"the likelihood of rounded values ({recording.describe()}) cannot be combined with "
+            f"{option}; resolution=0 takes the responses as exact, which biases p and phi"
+        )
+    return ModelLikelihood(problem, options.method, recording)
+
+
+def _is_penalised(problem: Problem) -> bool:
+    """Then the likelihood is REML's, which has the adjustment in it."""
+    return bool(problem.coefficients.design.penalties)
 
 
 def _crowding(problem: Problem) -> float:
@@ -100,18 +120,18 @@ def _moves_p(problem: Problem, search: Search) -> bool:
 
 def _can_adjust(problem: Problem) -> bool:
     """Without more positive rows than coefficients, the adjusted likelihood may have no maximum."""
-    return problem.penalty is None and 0 < len(problem.active.raw) < problem.summary.positive
+    return problem.penalty is None and 0 < problem.n_unpenalised < problem.summary.positive
 
 
 def _check_adjustable(problem: Problem, options: Options, p: float = 1.5) -> None:
-    if options.adjust is True and len(problem.active.raw) and not (_can_adjust(problem) and p > 1):
+    if options.adjust is True and problem.n_unpenalised and not (_can_adjust(problem) and p > 1):
         raise ValueError(
             "adjust=True needs p above 1, no ridge, and more positive rows than coefficients"
         )
 
 
 def _doubts_about_adjustment(problem: Problem, wanted: bool) -> list[str]:
-    k, positive = len(problem.active.raw), problem.summary.positive
+    k, positive = problem.n_unpenalised, problem.summary.positive
     if not (wanted and problem.penalty is None and positive < FEW_POSITIVE_ROWS * k):
         return []
     return [
@@ -124,8 +144,7 @@ def maximise_at(
     problem: Problem, p: float, options: Options
 ) -> tuple[ModelLikelihood, ProfilePoint, float]:
     """The likelihood that the data call for, its maximum at p, and the unadjusted one's height."""
-    _check_adjustable(problem, options, p)
-    likelihood = ModelLikelihood(problem, options.method, options.recording(problem.rows, p))
+    likelihood = _likelihood(problem, options, p)
     if p <= 1:  # phi has a closed form
         return likelihood, converged(*fit_powers(problem, [p], [], None)), math.nan
     plain = converged(*likelihood.maximise([p], [], TIGHT))
@@ -134,10 +153,19 @@ def maximise_at(
         plain = max([plain, *rivals], key=lambda point: point.loglik)
     wanted = options.adjust is True or (options.adjust == "auto" and _crowding(problem) > 1)
     warn(_doubts_about_adjustment(problem, wanted))
-    if not (wanted and _can_adjust(problem)):
-        return likelihood, plain, plain.loglik
+    if _is_penalised(problem) or not (wanted and _can_adjust(problem)):
+        return likelihood, plain, plain.unpenalised_loglik
     likelihood = replace(likelihood, adjusted=True)
     return likelihood, converged(*likelihood.maximise([p], [plain], TIGHT)), plain.loglik
+
+
+def settled_at(problem: Problem, p: float, options: Options) -> Problem:
+    """The problem with its penalties and its rows' dispersions held at their estimates."""
+    if not problem.is_joint:
+        return problem
+    likelihood, point, _ = maximise_at(problem, p, options)
+    settled = likelihood.settled(point)
+    return settled.with_rows(settled.rows)
 
 
 def _corrections(likelihood: ModelLikelihood, misfit: bool = False) -> tuple[str, ...]:
@@ -148,7 +176,7 @@ def _corrections(likelihood: ModelLikelihood, misfit: bool = False) -> tuple[str
 def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float) -> Fit:
     likelihood, point, loglik = maximise_at(problem, p, options)
     return build_fit(
-        problem,
+        likelihood.settled(point),
         replace(point, loglik=loglik),
         options.method,
         cov,
@@ -160,10 +188,9 @@ def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float)
 
 def estimate(problem: Problem, options: Options) -> Estimate:
     """Search the plain profile, and then the adjusted one if that would differ materially."""
-    _check_adjustable(problem, options)
-    likelihood = ModelLikelihood(problem, options.method, options.recording(problem.rows))
-    has_zeros = problem.summary.positive < problem.summary.count
-    region = Region.of(options.bounds, options.grid, has_zeros, bool(likelihood.recording.step))
+    likelihood, design = _likelihood(problem, options), problem.coefficients.design
+    from_middle = bool(likelihood.recording.step) or design.has_counts or problem.is_joint
+    region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
     search, several_maxima = Search(likelihood, region).run(DROP_95), False
     if search.converged[-1].p > 2:
         rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
@@ -178,8 +205,9 @@ def estimate(problem: Problem, options: Options) -> Estimate:
         may_raise_bound and _is_chance_peak(search)
     )
     if is_wanted and _can_adjust(problem):
-        likelihood = replace(likelihood, adjusted=True)
-        search = Search(likelihood, region, starts=search.converged).run(DROP_95)
+        if not _is_penalised(problem):
+            likelihood = replace(likelihood, adjusted=True)
+            search = Search(likelihood, region, starts=search.converged).run(DROP_95)
         if may_raise_bound and _is_chance_peak(search):
             search = Search(likelihood, region.above(SMOOTH_POWER), search.converged).run(DROP_95)
     return Estimate(likelihood, search, plain.p, several_maxima)
@@ -233,7 +261,7 @@ def _artefact(problem: Problem, point: ProfilePoint) -> float:
     simulations, once it is 8% of the typical value.
     """
     summary = problem.summary
-    if point.p >= 1.5:
+    if point.p >= 1.5 or problem.coefficients.design.has_counts:
         return 0.0
     recording = recognise(problem.rows)
     step = recording.steps(math.exp(summary.log_weight.total / summary.positive))
@@ -279,20 +307,21 @@ def build_profile(
     se, sandwich = math.nan, Sandwich(math.nan, math.nan, np.empty(0))
     if inference and not at_boundary and point.curvature < 0:
         se, sandwich = (-point.curvature) ** -0.5, likelihood.sandwich(point)
-    misfit = _is_misfit(sandwich, problem.summary.positive, point.p)
-    if misfit:
+    n_clusters = problem.coefficients.design.n_clusters
+    misfit = not n_clusters and _is_misfit(sandwich, problem.summary.positive, point.p)
+    if misfit or sandwich.n_clusters:
         search.extend(DROP_95 * sandwich.squares)
     corrections = _corrections(likelihood, misfit)
 
     points, final = refits or (search.points, point)
-    loglik, fit, doubts = final.loglik, None, []
+    loglik, fit, doubts = final.unpenalised_loglik, None, []
     if likelihood.adjusted:
         loglik = converged(
             *replace(likelihood, adjusted=False).maximise([point.p], [point], TIGHT)
         ).loglik
     if cov is not None:
         fit = build_fit(
-            problem,
+            likelihood.settled(point),
             replace(point, loglik=loglik),
             options.method,
             cov,
@@ -302,6 +331,8 @@ def build_profile(
         )
         wanted = likelihood.adjusted or (not _can_adjust(problem) and bool(options.adjust))
         doubts = [*fit._coefficients.notes(), *_doubts_about_adjustment(problem, wanted)]
+    if n_clusters and inference and not sandwich.n_clusters:
+        doubts.append("The interval for p ignores the clusters, as there is no standard error.")
     is_saddlepoint = options.method == "saddlepoint"
     artefact = _artefact(problem, point) if options.resolution == 0 and not is_saddlepoint else 0.0
     if artefact:

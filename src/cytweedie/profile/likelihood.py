@@ -6,16 +6,18 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.distribution.density import logpdf, saddlepoint_error
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.profile.rounded import RoundedDispersion, merge_equal_rows
+from cytweedie.solver.joint import fit_jointly
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import TIGHT, ProfilePoint, Start, fit_powers, optimise
 from cytweedie.solver.sums import LinearPredictor, slices
@@ -27,6 +29,14 @@ class Parameters(NamedTuple):
     coefficients: Floats  # one for each raw column
     phi: float
     p: float
+    dispersion: tuple[LinearPredictor, Floats] | None = None  # where log phi varies by row
+
+    def phis(self, chunk: Chunk) -> Any:
+        """At weight 1."""
+        if self.dispersion is None or chunk.dispersion is None:
+            return self.phi
+        linear, raw = self.dispersion
+        return np.exp(linear.evaluate(chunk.dispersion, None, raw))
 
 
 class Sandwich(NamedTuple):
@@ -35,6 +45,7 @@ class Sandwich(NamedTuple):
     squares: float  # their sum, which is (robust_se / se)^2
     fourth_powers: float
     largest: Floats  # squares, in descending order
+    n_clusters: int = 0  # if the scores were added up within clusters first
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -42,7 +53,19 @@ class Sandwich(NamedTuple):
 
         Under ten, the interval is already as wide as a wild row can make it, so ten is the least.
         """
-        return max(10.0, self.squares**2 / self.fourth_powers)
+        effective = max(10.0, self.squares**2 / self.fourth_powers)
+        return min(effective, self.n_clusters - 1) if self.n_clusters else effective
+
+    @staticmethod
+    def of(scores: Floats, frequencies: Floats | None = None) -> Sandwich:
+        squares = np.square(scores)
+        large = np.flatnonzero(squares > 1e-3)  # a smaller row cannot be why an interval widens
+        largest = squares[large]
+        if frequencies is not None:
+            largest = largest.repeat(np.minimum(frequencies[large], LARGEST_ROWS).astype(int))
+        counted = squares if frequencies is None else squares * frequencies
+        largest = np.sort(largest)[::-1][:LARGEST_ROWS]
+        return Sandwich(float(counted.sum()), float((counted * squares).sum()), largest)
 
     def merge(self, other: Sandwich) -> Sandwich:
         largest = np.sort(np.concatenate([self.largest, other.largest]))[::-1][:LARGEST_ROWS]
@@ -56,7 +79,8 @@ class ModelLikelihood:
     """The likelihood, maximised over the coefficients and phi at each power.
 
     If `adjusted`, it is Cox and Reid's (1987), which allows for what the coefficients have
-    absorbed by subtracting log det(X'WX / phi) / 2, with the observed information.
+    absorbed by subtracting log det(X'WX / phi) / 2, with the observed information. With
+    penalised terms it is always REML's criterion, which is the same with the penalties added.
     """
 
     problem: Problem
@@ -68,7 +92,8 @@ class ModelLikelihood:
     @property
     def precision(self) -> float:
         # Slopes are exact to about 1e-12 of the curvature, unless they come from differences.
-        return 1e-6 if self.recording.step or self.adjusted else 2e-8
+        is_rough = self.recording.step or self.adjusted or self.problem.is_joint
+        return 1e-6 if is_rough else 2e-8
 
     @cached_property
     def _merged(self) -> Rows:
@@ -78,7 +103,11 @@ class ModelLikelihood:
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[ProfilePoint]:
         points = self.maximise(powers, known, tolerance)
-        return self._less_determinant(points) if self.adjusted else points
+        return (
+            self._less_determinant(points)
+            if self.adjusted and not self.problem.is_joint
+            else points
+        )
 
     def maximise(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
@@ -88,7 +117,10 @@ class ModelLikelihood:
         if tolerance > TIGHT:
             # The more rows, the nearer the likelihood is to the quadratic of the last step.
             tolerance = max(tolerance, min(1e-6 * problem.summary.positive, 2) ** 2)
-        points = self._completed(partial(fit_powers, problem, powers, known), known, tolerance)
+        if problem.is_joint:
+            points = self._jointly([Start(p) for p in powers], known, tolerance)
+        else:
+            points = self._completed(partial(fit_powers, problem, powers, known), known, tolerance)
         if starts := [Start(p, rival.beta) for p in powers if p > 2 for rival in self.rivals]:
             best = {point.p: point for point in points}
             for point in self.maximise_from(starts):
@@ -98,7 +130,21 @@ class ModelLikelihood:
         return points
 
     def maximise_from(self, starts: Sequence[Start]) -> list[ProfilePoint]:
+        if self.problem.is_joint:
+            return self._jointly(starts, [], TIGHT)
         return self._completed(partial(optimise, self.problem, starts), [], TIGHT)
+
+    def _jointly(
+        self, starts: Sequence[Start], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[ProfilePoint]:
+        restricted = self.adjusted or bool(self.problem.coefficients.design.penalties)
+        # Each round costs more than a plain one, and `precision` asks for less.
+        return fit_jointly(self.problem, starts, known, self.method, 100 * tolerance, restricted)
+
+    def settled(self, point: ProfilePoint) -> Problem:
+        """The plain problem whose maximum is this point."""
+        components = point.components
+        return self.problem if components is None else self.problem.settled(components.theta)
 
     def _completed(
         self,
@@ -116,7 +162,7 @@ class ModelLikelihood:
     def _less_determinant(self, points: list[ProfilePoint]) -> list[ProfilePoint]:
         """Its derivatives are central differences along the coefficients' tangent."""
         # W goes as exp((2 - p) log mu), so this step errs by about 1e-6, and stays below p = 2.
-        room = 2 - max(x.p for x in points) if self.problem.summary.y.low == 0 else 1
+        room = 2 - max(x.p for x in points) if self.problem.needs_p_below_2 else 1
         step = min(1e-3, room / 2, min(x.p for x in points) - 1)
         trials = [
             Start(point.p + side, point.beta + side * point.beta_slope)
@@ -141,57 +187,87 @@ class ModelLikelihood:
 
     def step_along_tangent(self, point: ProfilePoint, step: float) -> Parameters:
         raw = self.problem.active.to_raw(point.beta + step * point.beta_slope)
-        return Parameters(
-            raw, math.exp(point.log_phi + step * point.gamma_slope[0]), point.p + step
-        )
+        at = Parameters(raw, math.exp(point.log_phi + step * point.gamma_slope[0]), point.p + step)
+        own, components = self.problem.dispersion, point.components
+        if own is None or components is None:
+            return at
+        gamma = (components.theta + step * components.slope)[: len(own.active.raw)]
+        return at._replace(dispersion=(own.linear, own.active.to_raw(gamma)))
 
     def sandwich(self, point: ProfilePoint) -> Sandwich:
         """A row's score for p, net of the other parameters, is its slope along the tangent."""
         problem = self.problem
-        step = 1e-4 * min(point.p - 1, 2 - point.p if problem.summary.y.low == 0 else 1)
+        step = 1e-4 * min(point.p - 1, 2 - point.p if problem.needs_p_below_2 else 1)
         ends = [self.step_along_tangent(point, side) for side in (-step, step)]
         unit = 2 * step * math.sqrt(-point.curvature)
-        rules = (problem.linear, self.method, self.recording)
-        return problem.rows.reduce(_sandwich, *rules, ends, unit, combine=Sandwich.merge)
+        rules = (problem.linear, problem.density(self.method), self.recording, ends, unit)
+        n_clusters = problem.coefficients.design.n_clusters
+        if not n_clusters:
+            return problem.rows.reduce(_sandwich, *rules, combine=Sandwich.merge)
+        scores, sizes = problem.rows.reduce(_cluster_scores, n_clusters, *rules)
+        # Penalties and determinants take a share of the score that belongs to no row.
+        scores -= scores.sum() * sizes / sizes.sum()
+        n, k, n_clusters = problem.summary.count, problem.n_unpenalised, len(sizes[sizes > 0])
+        if n_clusters < 2:
+            raise ValueError("only one of the clusters has rows whose mean is not zero")
+        factor = n_clusters / (n_clusters - 1) * (n - 1) / (n - k)  # as in statsmodels and Stata
+        return Sandwich.of(scores * math.sqrt(factor))._replace(n_clusters=n_clusters)
 
 
 def row_logliks(
-    chunk: Chunk, mu: Floats, phi: float, p: float, method: Method, recording: Recording
+    chunk: Chunk, mu: Floats, phi: Any, p: float, density: Any, recording: Recording
 ) -> Floats:
-    dispersion = phi if chunk.weights is None else phi / chunk.weights
+    """`phi` is at weight 1, and `density` is a method or "counts"."""
+    y, phi = chunk.y, phi if chunk.weights is None else phi / chunk.weights
     if recording.step:
-        return recording.log_probability(chunk.y, mu, dispersion, p, recording.steps(chunk.weights))
-    return logpdf(chunk.y, mu, dispersion, p, method=method)
+        return recording.log_probability(y, mu, phi, p, recording.steps(chunk.weights))
+    if density != "counts":
+        return logpdf(y, mu, phi, p, method=density)
+    # Poisson's probability of the count, times the gamma density of the sum of so many claims.
+    rate, logliks = mu ** (2 - p) / (phi * (2 - p)), np.zeros(len(y))
+    rows = np.flatnonzero(y)
+    n, jumps = chunk.extra["counts"][rows], (y / (phi * (p - 1) * mu ** (p - 1)))[rows]
+    shape = n * (2 - p) / (p - 1)
+    logliks[rows] = n * np.log(rate[rows]) - special.gammaln(n + 1) - np.log(y[rows])
+    logliks[rows] += shape * np.log(jumps) - jumps - special.gammaln(shape)
+    return logliks - rate
 
 
 def total(values: Floats, chunk: Chunk) -> float:
     return float((values if chunk.frequencies is None else values * chunk.frequencies).sum())
 
 
-def _sandwich(
+def _scores(
     chunk: Chunk,
     linear: LinearPredictor,
-    method: Method,
+    density: str,
     recording: Recording,
     ends: Sequence[Parameters],
     unit: float,
-) -> Sandwich:
-    result = None
-    for part in slices(chunk):
-        before, after = (
-            row_logliks(part, linear.means(part, raw), phi, p, method, recording)
-            for raw, phi, p in ends
+) -> Floats:
+    before, after = (
+        row_logliks(
+            chunk, linear.means(chunk, at.coefficients), at.phis(chunk), at.p, density, recording
         )
-        squares = np.square((after - before) / unit)
-        large = np.flatnonzero(squares > 1e-3)  # a smaller row cannot be why an interval widens
-        largest = squares[large]
-        if part.frequencies is not None:
-            largest = largest.repeat(np.minimum(part.frequencies[large], LARGEST_ROWS).astype(int))
-        largest = np.sort(largest)[::-1][:LARGEST_ROWS]
-        sums = Sandwich(total(squares, part), total(squares * squares, part), largest)
-        result = sums if result is None else result.merge(sums)
-    assert result is not None
-    return result
+        for at in ends
+    )
+    return (after - before) / unit
+
+
+def _sandwich(chunk: Chunk, *rules: Any) -> Sandwich:
+    parts = (Sandwich.of(_scores(part, *rules), part.frequencies) for part in slices(chunk))
+    return reduce(Sandwich.merge, parts)
+
+
+def _cluster_scores(chunk: Chunk, n_clusters: int, *rules: Any) -> Floats:
+    """Each cluster's score, and its number of rows."""
+    sums = np.zeros((2, n_clusters))
+    for part in slices(chunk):
+        codes, counts = part.extra["clusters"].astype(np.intp), part.frequencies
+        scores = _scores(part, *rules)
+        sums[0] += np.bincount(codes, scores if counts is None else scores * counts, n_clusters)
+        sums[1] += np.bincount(codes, counts, n_clusters)
+    return sums
 
 
 def saddlepoint_sums(chunk: Chunk, linear: LinearPredictor, at: Parameters) -> Floats:
@@ -199,7 +275,7 @@ def saddlepoint_sums(chunk: Chunk, linear: LinearPredictor, at: Parameters) -> F
     sums = np.zeros(2)
     for part in slices(chunk):
         mu, p = linear.means(part, at.coefficients), at.p
-        dispersion = at.phi if part.weights is None else at.phi / part.weights
+        dispersion = at.phis(part) / (1.0 if part.weights is None else part.weights)
         error = saddlepoint_error(part.y, mu, dispersion, p)
         sums += total(error, part), total(p * np.sqrt(dispersion) * mu ** (p / 2 - 1), part)
     return sums

@@ -168,7 +168,11 @@ class Profile:
             )
         if robust is True and math.isnan(self.robust_se):
             raise ValueError("there is no sandwich error at a maximum that is level or on a bound")
-        return "misfit" in self.corrections if robust == "auto" else robust
+        return self._is_robust_by_default if robust == "auto" else robust
+
+    @property
+    def _is_robust_by_default(self) -> bool:
+        return "misfit" in self.corrections or self._sandwich.n_clusters > 0
 
     def _drop(self, level: float, is_robust: bool) -> float:
         """How far below the maximum an interval ends."""
@@ -185,10 +189,11 @@ class Profile:
         """The likelihood-ratio interval, with its ends solved on the evaluated profile.
 
         A `robust` one has its cut-off multiplied by (robust_se / se)^2, and taken from Student's t
-        since that ratio is itself uncertain. It is the default if "misfit" is among `corrections`.
+        since that ratio is itself uncertain. It is the default if "misfit" is among `corrections`,
+        and with clusters, within which the rows' scores are then added up.
         """
         drop = self._drop(level, self._is_robust(robust))
-        if drop == DROP_95 and "misfit" not in self.corrections:  # the search has solved it
+        if drop == DROP_95 and not self._is_robust_by_default:  # the search has solved it
             return self._interval_95
         self._search.refine(drop)
         return self._interval_at(drop, level)
@@ -196,7 +201,7 @@ class Profile:
     @cached_property
     def _interval_95(self) -> Interval:
         """The default one, as the fits so far draw it, which is close enough to raise doubts."""
-        return self._interval_at(self._drop(0.95, "misfit" in self.corrections), 0.95)
+        return self._interval_at(self._drop(0.95, self._is_robust_by_default), 0.95)
 
     def _interval_at(self, drop: float, level: float) -> Interval:
         search = self._search
@@ -307,6 +312,8 @@ class Profile:
                 f"{self.robust_se / self.se:.2g} times the model's, so likelihood comparisons "
                 "such as AIC, and tail forecasts, are unsafe."
             ) + (f" {rows} {shares[few]:.0%} of its square." if len(shares) else "")
+        if n_clusters := self._sandwich.n_clusters:
+            yield f"The robust error, and the interval, allow for {n_clusters:,} clusters."
         if self._search.region.unsearched:
             yield (
                 f"A higher peak below p = {self.bounds[0]:g} was set aside: in so small a sample, "

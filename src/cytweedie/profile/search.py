@@ -70,13 +70,13 @@ class Region:
         bounds: Sequence[float] | None,
         grid: Sequence[float] | None,
         has_zeros: bool,
-        is_rounded: bool = False,
+        from_middle: bool = False,
     ) -> Region:
         anchors = ANCHORS if has_zeros else ANCHORS_WITHOUT_ZEROS
         if bounds is None and grid is None:
             # Far above 2 fits are ill-conditioned. Near 1 the density can have a peak of its own,
-            # where its spikes meet the data, but rounding to a step smooths those away.
-            first = (1.42, 1.6) if is_rounded else tuple(p for p in anchors if p < 3)
+            # where its spikes meet the data, but not once they are rounded or counted.
+            first = (1.42, 1.6) if from_middle else tuple(p for p in anchors if p < 3)
             return Region(anchors[0], anchors[-1], anchors, has_zeros, first)
         given = np.unique(np.asarray(() if grid is None else grid, float)).tolist()
         if bounds is None and len(given) < 2:
@@ -87,7 +87,9 @@ class Region:
             raise ValueError(f"{name} must run upwards from above 1 to at most 1000, not {ends}")
         low, high = ends
         if has_zeros and high >= 2:
-            raise ValueError(f"{name} must stay below 2, because some responses are zero")
+            raise ValueError(
+                f"{name} must stay below 2, because some responses are zero or have counts"
+            )
         if not all(low <= p <= high for p in given):
             raise ValueError(f"grid must lie within bounds, from {low} to {high}")
         if not given:

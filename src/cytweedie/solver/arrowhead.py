@@ -32,6 +32,11 @@ class ArrowheadMatrix:
     def diagonal(self) -> Floats:
         return np.concatenate([self.corner.diagonal(), self.tail])
 
+    def dense(self) -> Floats:
+        if not len(self.tail):
+            return self.corner
+        return np.block([[self.corner, self.cross.T], [self.cross, np.diag(self.tail)]])
+
     def plus_diagonal(self, values: Floats) -> ArrowheadMatrix:
         r = len(self.corner)
         return ArrowheadMatrix(
@@ -124,6 +129,16 @@ class ArrowheadFactor:
         top = right[:r] - self.multipliers.T @ right[r:]
         top = lapack.dpotrs(self.root, top)[0] if r else top
         return np.concatenate([top, right[r:] / self.tail[:, None] - self.multipliers @ top])
+
+    def inverse_entries(self) -> ArrowheadMatrix:
+        """The inverse, but for the entries between two different rows of the tail."""
+        r = len(self.root)
+        corner = lapack.dpotrs(self.root, np.eye(r))[0] if r else self.root
+        if not len(self.tail):
+            return ArrowheadMatrix(corner, self.multipliers, self.tail)
+        cross = -self.multipliers @ corner
+        tail = 1 / self.tail - np.einsum("ij,ij->i", cross, self.multipliers)
+        return ArrowheadMatrix(corner, cross, tail)
 
     def least_remainder(self, matrix: ArrowheadMatrix) -> float:
         """The least share of a column's sum of squares that the columns before it leave."""

@@ -30,6 +30,7 @@ NORMALISERS = {
     "exact": Sum.NORMALISER,
     "series": Sum.SERIES_NORMALISER,
     "saddlepoint": Sum.SADDLEPOINT_NORMALISER,
+    "counts": Sum.COUNT_NORMALISER,
 }
 
 
@@ -97,7 +98,7 @@ class DispersionSearch:
         self.tolerance = tolerance
         self.kind = NORMALISERS[method]
         self.half_absorbed = n_absorbed / 2
-        self.must_scan = method != "saddlepoint" and p < UNIMODAL_POWER
+        self.must_scan = method in ("exact", "series") and p < UNIMODAL_POWER
         self.histogram: Floats | None = None
         self.modes = [] if self.must_scan or start is None else [Mode(start, 4.0)]
         self.done = False

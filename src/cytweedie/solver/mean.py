@@ -14,7 +14,7 @@ import numpy as np
 from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Floats
 from cytweedie.solver.arrowhead import ArrowheadFactor
-from cytweedie.solver.problem import Problem
+from cytweedie.solver.problem import Penalty, Problem
 from cytweedie.solver.sums import DesignSums, Request
 
 MAX_PASSES = 200  # ten times what the hardest real data in the tests needs
@@ -31,8 +31,16 @@ class MeanSearch:
     the last step needs no pass of its own.
     """
 
-    def __init__(self, problem: Problem, p: float, start: Floats | None, tolerance: float) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        p: float,
+        start: Floats | None,
+        tolerance: float,
+        penalty: Penalty | None = None,
+    ) -> None:
         self.problem = problem
+        self.penalty = penalty or problem.penalty
         self.p = p
         self.tolerance = tolerance  # on twice the log-likelihood still to gain
         self.fallbacks = problem.cold_starts()
@@ -41,6 +49,7 @@ class MeanSearch:
         self.deviance = (math.nan, math.nan, math.nan)  # half of it, with its derivatives in p
         self.pearson = math.nan
         self.is_exact_fit = False
+        self.is_newton = False  # whether the last update was a step with the observed information
         self.done = False
         self.failure: str | None = None
         self.decrement = math.inf  # twice the fall in half the deviance that the last step promised
@@ -59,7 +68,8 @@ class MeanSearch:
 
     def update(self, sums: DesignSums) -> None:
         self._passes += 1
-        weight, penalty = sums.working_weight, self.problem.penalty
+        self.is_newton = False
+        weight, penalty = sums.working_weight, self.penalty
         objective = sums.half_deviance + (0.0 if penalty is None else penalty.value(self.beta))
         floor = self._rounding_error(weight)
         # A sum over many rows is good to 1e-11, and rounded predictors add an error of their own.
@@ -78,12 +88,12 @@ class MeanSearch:
     def _advance(self, sums: DesignSums, objective: float, floor: float) -> None:
         problem = self.problem
         scores, matrix = problem.active.scores(sums.products), problem.active.matrix(sums.products)
-        if problem.penalty is not None:
-            scores[:, 0] -= problem.penalty.gradient(self.beta)
-            matrix = problem.penalty.added_to(matrix)
+        if self.penalty is not None:
+            scores[:, 0] -= self.penalty.gradient(self.beta)
+            matrix = self.penalty.added_to(matrix)
         factor = matrix.factor()
         solution = None if factor is None else factor.solve(scores)
-        is_newton = solution is not None and self._kind == OBSERVED
+        self.is_newton = solution is not None and self._kind == OBSERVED
         if solution is None and self._kind == OBSERVED:
             self._kind = EXPECTED  # which is never indefinite; ask again at the same point
             return
@@ -100,13 +110,13 @@ class MeanSearch:
         self._step, self.slope = solution.T
         self.beta = self.beta + self._step
         self.decrement, self.factor = decrement, factor
-        if problem.penalty is None:
-            value -= 0.5 * decrement
-        self.deviance = (value, first - cross, second - bend)
+        if self.penalty is not None:
+            value = objective - self.penalty.value(self.beta)
+        self.deviance = (value - 0.5 * decrement, first - cross, second - bend)
         self.is_exact_fit = objective <= floor
         # 2 * value / count stands in for phi.
         allowed = self.tolerance * 2 * objective / problem.summary.count
-        is_flat = is_newton and decrement <= max(allowed, floor)
+        is_flat = self.is_newton and decrement <= max(allowed, floor)
         self.done = self.is_exact_fit or (is_flat and problem.is_small(self._step, self.tolerance))
 
     def _rounding_error(self, weight: float) -> float:

@@ -22,6 +22,7 @@ from cytweedie.errors import NotEstimableError
 from cytweedie.solver import identify
 from cytweedie.solver.arrowhead import ArrowheadMatrix
 from cytweedie.solver.identify import NullProbe, Separation
+from cytweedie.solver.log_phi import ConstantLogPhi, VaryingLogPhi, dispersion_rows, reweighted
 from cytweedie.solver.sums import (
     ActiveColumns,
     DataSummary,
@@ -33,6 +34,10 @@ from cytweedie.solver.sums import (
 
 # Means err by about 3e-16 over a column's remainder, so at this one they keep six digits.
 DROWNED = 1e-9
+# The information on the coefficients of log phi is dense, as is that between them and the mean's.
+# These limits keep a factorisation under a second, and one answer of a pass under 128 MB.
+MOST_DISPERSION_COEFFICIENTS = 2000
+MOST_CROSS_PRODUCTS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -151,7 +156,7 @@ class CoefficientMap:
 
 @dataclass(frozen=True)
 class Penalty:
-    """A ridge, added to half the deviance: the sum of `diagonal` (T beta)^2 / 2.
+    """A fixed penalty, added to half the deviance: the sum of `diagonal` (T beta)^2 / 2.
 
     T is `to_user`, where the design has shifted some columns, and otherwise the identity.
     """
@@ -205,10 +210,79 @@ class Problem:
     active: ActiveColumns
     coefficients: CoefficientMap
     penalty: Penalty | None = None
+    dispersion: Problem | None = None  # whose coefficients are those of log phi
+    is_settled: bool = False  # whether the rows' weights and `penalty` stand for a joint fit's
 
     @property
     def linear(self) -> LinearPredictor:
         return self.coefficients.linear
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether it has more parameters of variance to estimate than one phi."""
+        design = self.coefficients.design
+        return not self.is_settled and (bool(design.penalties) or design.dispersion is not None)
+
+    @property
+    def needs_p_below_2(self) -> bool:
+        """Only there can a response be zero, or be the sum of a count of claims."""
+        return self.summary.positive < self.summary.count or self.coefficients.design.has_counts
+
+    def density(self, method: str) -> str:
+        return "counts" if self.coefficients.design.has_counts else method
+
+    @cached_property
+    def penalties(self) -> Floats:
+        """The diagonal of each of the design's penalties, as a column."""
+        design = self.coefficients.design
+        own = [(term.positions, row) for term in design.penalties for row in term.diagonals]
+        diagonals = np.zeros((len(design.names), len(own)))
+        for j, (positions, row) in enumerate(own):
+            diagonals[positions, j] = row
+        return diagonals[self.active.positions]
+
+    @cached_property
+    def inverse_penalties(self) -> Floats:
+        return 1 / np.where(self.penalties > 0, self.penalties, np.inf)
+
+    @property
+    def n_unpenalised(self) -> int:
+        if not self.coefficients.design.penalties:
+            return len(self.active.raw)
+        return int(np.count_nonzero(~self.penalties.any(axis=1)))
+
+    def middling_lambdas(self, p: float) -> Floats:
+        """At phi = 1 and a constant mean, these halve each penalty's median coefficient."""
+        summary, link = self.summary, self.linear.link
+        mean = summary.y.total / summary.total_weight
+        weight = (
+            summary.total_weight / summary.stored * mean ** (2 - p - 2 * link) / (link or 1) ** 2
+        )
+        ratios = self.active.diagonal(summary.every_row) * self.inverse_penalties.T
+        return weight * np.array([np.median(x[x > 0]) if x.any() else 1.0 for x in ratios])
+
+    @cached_property
+    def log_phi(self) -> ConstantLogPhi:
+        own = self.dispersion
+        if own is None:
+            return ConstantLogPhi(self.summary)
+        columns = (own.linear, own.active, own.coefficients.constant)
+        return VaryingLogPhi(own.rows, own.summary, *columns, (self.linear, self.active))
+
+    def settled(self, theta: Floats) -> Problem:
+        """The plain problem that is left once the parameters of variance are given.
+
+        Its phi is the rows' geometric mean. Its summary is still that of the prior weights.
+        """
+        gamma, rho = np.split(theta, [len(self.log_phi.average)])
+        log_phi, rows = float(self.log_phi.average @ gamma), self.rows
+        if self.dispersion is not None:
+            args = (self.dispersion.linear, self.dispersion.active.to_raw(gamma), log_phi)
+            rows = rows.map(reweighted, *args)
+            if isinstance(rows, RemainingRows):
+                rows = replace(rows, whole=rows.whole.map(reweighted, *args))
+        penalty = Penalty(self.penalties @ np.exp(rho + log_phi)) if len(rho) else None
+        return replace(self, rows=rows, penalty=penalty, is_settled=True)
 
     @staticmethod
     def of(design: Design, rows: Rows, link: float, constant: Indices | None = None) -> Problem:
@@ -239,7 +313,7 @@ class Problem:
         design, active, sums = self.coefficients.design, self.active, self.summary.every_row
         if len(self.coefficients.constant) or not design.n_dense:
             return self
-        gram, totals = self._gram, self.linear.layout.totals(sums)[active.raw]
+        gram, totals = self._determining, self.linear.layout.totals(sums)[active.raw]
         if gram.is_regular():
             return self
         r = len(gram.corner)
@@ -280,7 +354,7 @@ class Problem:
     def _of_full_rank(self, squares: Floats | None = None) -> tuple[Problem, NullProbe | None]:
         """With a probe for what was given up. `squares` is as in `identify.null_vectors`."""
         layout, sums, active = self.linear.layout, self.summary.every_row, self.active
-        gram = self._gram
+        gram = self._determining
         if gram.is_regular() or not (basis := identify.null_vectors(gram, squares)).shape[1]:
             return self, None
         probe = identify.make_probe(basis, active, self.rows, self.linear, self.summary.stored)
@@ -309,6 +383,7 @@ class Problem:
             layout.totals(problem.summary.every_row)[layout.category_starts[0] :]
             for problem in (self, reduced)
         )
+        before[self._penalised_cells()[layout.category_starts[0] :]] = 0
         labels = [label for category in design.categories for label in category.labels]
         cells = [labels[cell] for cell in np.flatnonzero((before > 0) & (after == 0))]
         coefficients = reduced.coefficients.with_separation(Separation(directions, probe), cells)
@@ -325,11 +400,11 @@ class Problem:
         summary, layout, active = self.summary, self.linear.layout, self.active
         if summary.positive == summary.count:
             return None
-        gram = active.matrix(summary.positive_rows)
+        gram = self._with_penalties(active.matrix(summary.positive_rows))
         if gram.is_regular():
             return None
         cells = (layout.totals(summary.every_row) > 0) & (layout.totals(summary.positive_rows) == 0)
-        cells[: layout.category_starts[0]] = False
+        cells[: layout.category_starts[0]] = cells[self._penalised_cells()] = False
         coded, constant = self.coefficients.design.raw_index, self.coefficients.constant
         directions = identify.cell_directions(cells, layout, coded, constant)
         if directions is not None:
@@ -374,6 +449,19 @@ class Problem:
     def _gram(self) -> ArrowheadMatrix:
         return self.active.matrix(self.summary.every_row)
 
+    @cached_property
+    def _determining(self) -> ArrowheadMatrix:
+        return self._with_penalties(self._gram)
+
+    def _with_penalties(self, gram: ArrowheadMatrix) -> ArrowheadMatrix:
+        """A penalty determines its coefficients, so only the others can be aliased or infinite."""
+        if not self.coefficients.design.penalties:
+            return gram
+        return gram.plus_diagonal(self.penalties.any(axis=1) * (1 + self._gram.diagonal()))
+
+    def _penalised_cells(self) -> Indices:
+        return self.active.raw[self.penalties.any(axis=1)]
+
     def cold_starts(self) -> Iterator[Floats]:
         """Coefficients that give a constant mean, then ever larger ones in case it is invalid."""
         summary, link, raw = self.summary, self.linear.link, self.active.raw
@@ -383,7 +471,7 @@ class Problem:
             one = one[raw]
         else:
             # Least squares for the constant. The ridge only lets a penalised, singular design pass.
-            gram = self._gram.plus_diagonal(1e-10 * self._gram.diagonal() + 1e-300)
+            gram = self._determining.plus_diagonal(1e-10 * self._gram.diagonal() + 1e-300)
             fitted = gram.solve(self.active.scores(summary.every_row))
             one = np.zeros(len(raw)) if fitted is None else fitted[:, 0]
         mean, offset = (
@@ -404,6 +492,8 @@ def _constant_columns(design: Design, layout: GramLayout) -> Indices:
     """The intercept, or else a category that has a coefficient for every cell."""
     coded = np.zeros(layout.n_raw, bool)
     coded[design.raw_index] = True
+    for term in design.penalties:
+        coded[design.raw_index[term.positions]] = False
     groups = [slice(0, 1), *map(layout.cells, range(len(design.categories)))]
     whole = next((group for group in groups if coded[group].all()), slice(0, 0))
     return np.arange(whole.start, whole.stop)
@@ -423,7 +513,34 @@ class Model:
 
     @cached_property
     def _identified(self) -> Problem:
-        return self.whole.centred().without_aliased()
+        problem = self.whole.centred().without_aliased()
+        if self.design.dispersion is None:
+            return problem
+        return replace(problem, dispersion=self._dispersion(self.design.dispersion))
+
+    def _dispersion(self, design: Design) -> Problem:
+        """The coefficients of log phi, if they all have finite estimates."""
+        size = len(design.names)
+        if size > min(MOST_DISPERSION_COEFFICIENTS, MOST_CROSS_PRODUCTS / self.whole.active.n_raw):
+            raise ValueError(
+                f"the dispersion model has {size:,} coefficients; the limit is "
+                f"{MOST_DISPERSION_COEFFICIENTS:,}, and {MOST_CROSS_PRODUCTS:,} for their number "
+                "times the mean's. Merge levels or drop terms"
+            )
+        problem = Problem.of(design, self.rows.map(dispersion_rows), 0.0).centred()
+        problem = problem.without_aliased()
+        if not len(problem.coefficients.constant):
+            raise ValueError(
+                "the dispersion model needs an intercept, or a coefficient for every level of a "
+                "category: otherwise the fit would depend on the units of the response"
+            )
+        # Zeros alone are ever more likely as their phi grows, just as when their mean falls.
+        if separated := problem.without_separated().coefficients.separated:
+            raise NotEstimableError(
+                f"{self.design.response} is never positive for {listing(separated)} of the "
+                "dispersion model, so phi has no finite estimate there; merge levels or drop terms"
+            )
+        return problem
 
     @cached_property
     def _finite(self) -> Problem:
@@ -447,15 +564,28 @@ class Model:
                 f"{response} is zero in {summary.count - summary.positive:.0f} rows, "
                 f"which is impossible at p = {p!r}; zeros need p below 2"
             )
+        self._check_options(p, ridge)
         if ridge:
             return self.whole.with_ridge(ridge)
         has_either_sign = summary.y.low < 0 or (p == 0 and self.link == 1)
         return self._identified if has_either_sign else self._finite
 
+    def _check_options(self, p: float, ridge: float) -> None:
+        design = self.design
+        if design.has_counts and not 1 < p < 2:
+            raise ValueError(f"p must be between 1 and 2 with counts, not {p!r}")
+        if not (design.penalties or design.dispersion is not None):
+            return
+        option = "s(), te() or re()" if design.penalties else "a dispersion model"
+        if ridge:
+            raise ValueError(f"a ridge cannot be combined with {option}; use one or the other")
+        if p <= 1:
+            raise ValueError(f"p must be above 1 with {option}, not {p!r}")
+
     def estimable(self, p: float, ridge: float = 0.0) -> Problem:
         """The same, if it leaves any variation from which to estimate phi."""
         problem = self.problem(p, ridge)
-        summary, rank = problem.summary, len(problem.active.raw)
+        summary, rank = problem.summary, problem.n_unpenalised
         if summary.y.low == summary.y.high and summary.offset.low == summary.offset.high:
             raise NotEstimableError(
                 f"the values of {self.design.response} "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from cytweedie.errors import ConvergenceError, NotEstimableError
 from cytweedie.solver.dispersion import DispersionSearch
 from cytweedie.solver.mean import MeanSearch
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.sums import Request, summarise
+from cytweedie.solver.sums import LinearPredictor, Request, summarise
 
 # Twice the log-likelihood still to gain before the last Newton step, which about squares it.
 TIGHT = 1e-8
@@ -34,6 +34,19 @@ class Start(NamedTuple):
     log_phi: float | None = None
 
 
+class Components(NamedTuple):
+    """The parameters of variance that a joint fit finds."""
+
+    theta: Floats  # the coefficients of log phi, and then each penalty's log lambda
+    slope: Floats  # in p
+    covariance: Floats  # of the former
+    loglik: float  # with neither penalties nor determinants
+
+    @property
+    def dispersion(self) -> Floats:
+        return self.theta[: len(self.covariance)]
+
+
 @dataclass(frozen=True, slots=True)
 class ProfilePoint:
     """The likelihood maximised at one p. Slopes and curvature are in p, along the maximum."""
@@ -47,14 +60,19 @@ class ProfilePoint:
     loglik: float = math.nan
     slope: float = math.nan
     curvature: float = math.nan
-    gamma: Floats = field(default_factory=lambda: UNKNOWN)  # the parameters of log phi
+    gamma: Floats = field(default_factory=lambda: UNKNOWN)  # log phi, or the rows' mean of it
     gamma_slope: Floats = field(default_factory=lambda: UNKNOWN)
     sharpness: float = math.nan  # the information on log phi
+    components: Components | None = None
 
     @property
     def log_phi(self) -> float:
         """Of a row with weight 1."""
         return float(self.gamma[0])
+
+    @property
+    def unpenalised_loglik(self) -> float:
+        return self.loglik if self.components is None else self.components.loglik
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow; the searches check
@@ -69,15 +87,26 @@ def optimise(
 
     phi's likelihood is adjusted for `n_absorbed` coefficients.
     """
+    if problem.is_joint:
+        raise ValueError("this needs a model with neither penalised terms nor a dispersion model")
     trials = [_Trial(problem, start, method, tolerance, n_absorbed) for start in starts]
-    together = min(max(MOST_SUMS // problem.linear.layout.size, 1), MOST_TRIALS)
+    advance(problem, trials)
+    return [trial.point() for trial in trials]
+
+
+def advance(
+    problem: Problem, trials: Sequence[Any], log_phi: LinearPredictor | None = None
+) -> None:
+    """Answer the trials' requests, several trials to a pass, until all are done."""
+    layout = problem.linear.layout
+    size = layout.size + (0 if log_phi is None else log_phi.layout.n_raw * layout.n_raw)
+    together = min(max(MOST_SUMS // size, 1), MOST_TRIALS)
     while running := [trial for trial in trials if not trial.done][:together]:
         asked = [trial.requests() for trial in running]
         requests = [request for group in asked for request in group]
-        answers = iter(problem.linear.add_up(problem.rows, requests) if requests else ())
+        answers = iter(problem.linear.add_up(problem.rows, requests, log_phi) if requests else ())
         for trial, group in zip(running, asked, strict=True):
             trial.update([next(answers) for _ in group])
-    return [trial.point() for trial in trials]
 
 
 class _Trial:
@@ -94,6 +123,7 @@ class _Trial:
         self.mean = MeanSearch(problem, start.p, start.beta, tolerance)
         self.dispersion = None
         if method is not None:
+            method = problem.density(method)
             self.dispersion = DispersionSearch(
                 problem.summary, start.p, start.log_phi, tolerance, method, n_absorbed
             )
@@ -147,10 +177,13 @@ EXACT_FIT = "the means equal the responses, so there is no variation left to des
 SAMPLE_ROWS = 100_000
 
 
-def start_from(points: Sequence[ProfilePoint], p: float) -> Start:
-    """From converged points in order of p: a cubic between two, or the tangent beyond them."""
-    if not points:
-        return Start(p)
+def interpolate(
+    points: Sequence[ProfilePoint], p: float, *parts: Callable[[ProfilePoint], tuple[Any, Any]]
+) -> list[Any]:
+    """From converged points in order of p: a cubic between two, or the tangent beyond them.
+
+    Each part gives a point's value of some parameter, and its slope.
+    """
     after = bisect.bisect(points, p, key=lambda point: point.p)
     a, b = points[max(after - 1, 0)], points[min(after, len(points) - 1)]
     share, from_a, from_b = 0.0, p - a.p, 0.0
@@ -161,9 +194,16 @@ def start_from(points: Sequence[ProfilePoint], p: float) -> Start:
             width * t * (1 - t) ** 2,
             width * t * t * (t - 1),
         )
-    beta = a.beta + share * (b.beta - a.beta) + from_a * a.beta_slope + from_b * b.beta_slope
-    log_phi = a.log_phi + share * (b.log_phi - a.log_phi)
-    log_phi += float(from_a * a.gamma_slope[0] + from_b * b.gamma_slope[0])
+    ends = ((*part(a), *part(b)) for part in parts)
+    return [x + share * (y - x) + from_a * dx + from_b * dy for x, dx, y, dy in ends]
+
+
+def start_from(points: Sequence[ProfilePoint], p: float) -> Start:
+    if not points:
+        return Start(p)
+    beta, log_phi = interpolate(
+        points, p, lambda x: (x.beta, x.beta_slope), lambda x: (x.log_phi, float(x.gamma_slope[0]))
+    )
     return Start(p, beta, log_phi if math.isfinite(log_phi) else None)
 
 

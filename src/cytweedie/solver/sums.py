@@ -63,6 +63,9 @@ class Request(NamedTuple):
     coefficients: Floats | None = None  # one for each raw column
     origin: float = 0.0  # log phi, or a histogram's first point
     step: float = 0.0  # between a histogram's points
+    dispersion: Floats | None = None  # raw coefficients of log phi, where it varies
+    normaliser: int = 0  # the kind that goes with those
+    covariance: Floats | None = None  # for leverages
 
 
 class DesignSums(NamedTuple):
@@ -88,9 +91,9 @@ class Jet(NamedTuple):
 
 
 def _named(request: Request, sums: Floats) -> Any:
-    if request.kind < Sum.NORMALISER:
+    if request.kind < Sum.LEVERAGE:
         return DesignSums._make([*sums[:5].tolist(), sums])
-    return sums if request.kind == Sum.HISTOGRAM else Jet._make(sums[:6].tolist())
+    return Jet._make(sums[:6].tolist()) if Sum.LEVERAGE < request.kind < Sum.HISTOGRAM else sums
 
 
 class GramLayout:
@@ -159,6 +162,17 @@ class ActiveColumns:
     def matrix(self, sums: Floats) -> ArrowheadMatrix:
         return ArrowheadMatrix(sums[self._corner], sums[self._cross], sums[self._tail])
 
+    def diagonal(self, sums: Floats) -> Floats:
+        return np.concatenate([sums[self._corner.diagonal()], sums[self._tail]])
+
+    def table(self, matrix: ArrowheadMatrix, size: int) -> Floats:
+        """The adjoint of `matrix`: each entry goes to the place of its product among the sums."""
+        table: Any = np.bincount(self._corner.ravel(), matrix.corner.ravel(), size)
+        if len(self._tail):
+            table[self._cross] = 2 * matrix.cross
+            table[self._tail] += matrix.tail
+        return table
+
     def scores(self, sums: Floats) -> Floats:
         """Two columns: the score, and its derivative in p."""
         return sums[self._scores]
@@ -181,9 +195,11 @@ class LinearPredictor:
     def evaluate(self, columns: Columns, offset: Floats | None, raw: Floats) -> Floats:
         return passes.linear_predictor(columns, offset, self.layout, self.centres, raw)
 
-    def add_up(self, rows: Rows, requests: list[Request]) -> list[Any]:
-        """Answer all the requests in one pass, each with `DesignSums`, a `Jet` or a histogram."""
-        sums = rows.reduce(passes.add_sums, self.layout, self.centres, self.link, requests)
+    def add_up(
+        self, rows: Rows, requests: list[Request], log_phi: LinearPredictor | None = None
+    ) -> list[Any]:
+        """Answer all the requests in one pass, each with `DesignSums`, a `Jet` or an array."""
+        sums = rows.reduce(passes.add_sums, self.layout, self.centres, self.link, requests, log_phi)
         tick()
         answers, start = [], 0
         for request in requests:

@@ -238,6 +238,14 @@ cdef inline void weigh_rows(
             out[i * width + CONSTANT_LANE + k] = weight[i] * dense[k * BLOCK + i]
 
 
+cdef void transpose_rows(DesignBlock* x, const double* weight) noexcept nogil:
+    """Put each row's dense columns, times its weight, in its lanes. The first two are junk."""
+    if x.rows.dense_lanes == WIDEST:
+        weigh_rows(x, weight, weight, weight, WIDEST - CONSTANT_LANE - 1, WIDEST, x.weighted)
+    else:
+        weigh_rows(x, weight, weight, weight, x.rows.n_dense, x.rows.dense_lanes, x.weighted)
+
+
 cdef void add_products(
     DesignBlock* x, const double* score, const double* score_slope, const double* weight,
     double* sums,

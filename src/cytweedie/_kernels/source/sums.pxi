@@ -5,6 +5,9 @@
 # A request about the normaliser returns its Jet in (log phi, p).
 
 
+include "counts.pxi"
+
+
 cdef struct Responses:
     # A block's rows, and those among them whose y is not zero.
     double[BLOCK] product  # room for `mass`
@@ -17,7 +20,8 @@ cdef struct Responses:
     int n_nonzero
     const double* y
     const double* mass  # weight times frequency
-    const double* frequency  # may be NULL
+    const double* frequency  # these two may be NULL
+    const double* claims
 
 
 cdef inline double safe_log(double x) noexcept nogil:
@@ -37,6 +41,7 @@ cdef void load_responses(Responses* r, const Rows* rows, Py_ssize_t start, int n
     r.n = n
     r.y = rows.y + start
     r.frequency = from_row(rows.frequencies, start)
+    r.claims = from_row(rows.claims, start)
     cdef int kept = find_nonzero(n, r.y, r.index)
     r.n_nonzero = kept
     gather(kept, r.index, r.y, r.nonzero_y)
@@ -71,9 +76,12 @@ cdef struct RowTerms:
 
 cdef void add_deviance(
     const Responses* r, double p, const double* log_mu, const double* scale, Output delta,
-    double* scalars,
+    double* scalars, RowTerms* by_row,
 ) noexcept nogil:
-    """Set delta = y / mu - 1 and add up the deviance. scale is mass * mu^c."""
+    """Set delta = y / mu - 1 and add up the deviance. scale is mass * mu^c.
+
+    Unless `by_row` is NULL, its scores become each row's half deviance and that one's slope in p.
+    """
     cdef double[3][BLOCK] shape
     cdef double[BLOCK] kept_log_mu, kept_scale, kept_delta, zero_scale, moment
     cdef Dual row
@@ -113,16 +121,22 @@ cdef void add_deviance(
         scalars[1] += row.first
         scalars[2] += row.second
     scatter(kept, r.index, kept_delta, delta)
+    if by_row != NULL:
+        row = zero_shape(f)
+        for i in range(r.n if kept < r.n else 0):
+            by_row.score[i] = scale[i] * row.value
+            by_row.score_slope[i] = scale[i] * (row.first - row.value * log_mu[i])
+        for i in range(kept):
+            by_row.score[r.index[i]] = kept_scale[i] * shape[0][i]
+            by_row.score_slope[r.index[i]] = kept_scale[i] * shape[1][i]
 
 
-cdef void mean_terms(
-    const Responses* r, const Request* request, double link, const double* eta, RowTerms* terms,
-    double* scalars,
+cdef inline void find_log_means(
+    int n, double link, const double* eta, Output log_mu, Output slope
 ) noexcept nogil:
-    cdef double[BLOCK] log_mu, slope, scale, delta
-    cdef double p = request.p, exponent, value
-    cdef double bend = p - 1 + link if request.kind == OBSERVED else 0.
-    cdef int i, n = r.n
+    """With their slopes in eta."""
+    cdef double value
+    cdef int i
     if link == 0:
         for i in range(n):
             log_mu[i] = eta[i]
@@ -132,11 +146,22 @@ cdef void mean_terms(
             value = safe_log(eta[i]) / link
             log_mu[i] = value if eta[i] > 0 else NAN
             slope[i] = 1 / (link * eta[i])
+
+
+cdef void mean_terms(
+    const Responses* r, const double* mass, const Request* request, double link, const double* eta,
+    RowTerms* terms, double* scalars, RowTerms* deviances,
+) noexcept nogil:
+    cdef double[BLOCK] log_mu, slope, scale, delta
+    cdef double p = request.p, exponent, value
+    cdef double bend = p - 1 + link if request.kind == OBSERVED else 0.
+    cdef int i, n = r.n
+    find_log_means(n, link, eta, log_mu, slope)
     for i in range(n):
         exponent = (2 - p) * log_mu[i]
-        value = r.mass[i] * vexp(exponent)
+        value = mass[i] * vexp(exponent)
         scale[i] = value if exponent < LARGEST_EXPONENT else NAN
-    add_deviance(r, p, log_mu, scale, delta, scalars)
+    add_deviance(r, p, log_mu, scale, delta, scalars, deviances)
     for i in range(n):
         terms.score[i] = scale[i] * delta[i] * slope[i]
         terms.score_slope[i] = -log_mu[i] * terms.score[i]
@@ -176,7 +201,7 @@ cdef void add_design_sums(
         if request.p == 0 and x.rows.link == 1:
             least_squares_terms(r, eta, &terms, sums)
         else:
-            mean_terms(r, request, x.rows.link, eta, &terms, sums)
+            mean_terms(r, r.mass, request, x.rows.link, eta, &terms, sums, NULL)
     if request.kind == SQUARED_SCORE:
         for i in range(n):
             terms.weight[i] = terms.score[i] * terms.score[i]
@@ -194,32 +219,48 @@ cdef inline void log_dispersions_from(
         t[i] = log_phi - r.log_weight[i] + (p - 2) * r.log_y[i]
 
 
-cdef void add_normaliser_sums(
-    Workspace* w, const Responses* r, const Request* request, double total_rows, double* sums
+cdef void find_jets(
+    Workspace* w, const Responses* r, Sum kind, double p, const double* t, double total_rows,
+    double* jets,
 ) noexcept nogil:
-    cdef double[BLOCK] t, p
-    cdef double[BLOCK * WIDEST] jets
-    cdef Jet row, total = flat_jet(0)
+    """Of what this kind of normaliser adds to the saddlepoint's, WIDEST apart."""
+    cdef double[BLOCK] powers
     cdef int i, n = r.n_nonzero
     if n <= 0:
         return
-    log_dispersions_from(r, request.p, request.origin, t)
-    if request.kind != SADDLEPOINT_NORMALISER:
+    if kind == SADDLEPOINT_NORMALISER:
+        memset(jets, 0, n * WIDEST * sizeof(double))
+    elif kind == COUNT_NORMALISER:
+        for i in range(n):
+            count_correction_jet(t[i], p, r.claims[r.index[i]], jets + i * WIDEST)
+    else:
         w.terms_to_keep = KEPT_TERMS
         for i in range(n):
-            p[i] = request.p
-        total_rows = total_rows * n / r.n if request.kind == NORMALISER else 0
-        find_correction_jets(w, n, t, p, total_rows, jets)
-    else:
-        memset(jets, 0, n * WIDEST * sizeof(double))
-    for i in range(n):
-        row = normaliser_jet(&jets[i * WIDEST], t[i], r.log_y[i])
-        total.value += r.count[i] * row.value
-        total.t += r.count[i] * row.t
-        total.p += r.count[i] * row.p
-        total.tt += r.count[i] * row.tt
-        total.tp += r.count[i] * row.tp
-        total.pp += r.count[i] * row.pp
+            powers[i] = p
+        total_rows = total_rows * n / r.n if kind == NORMALISER else 0
+        find_correction_jets(w, n, t, powers, total_rows, jets)
+
+
+cdef inline void add_jet(Jet* total, double count, Jet row) noexcept nogil:
+    total.value += count * row.value
+    total.t += count * row.t
+    total.p += count * row.p
+    total.tt += count * row.tt
+    total.tp += count * row.tp
+    total.pp += count * row.pp
+
+
+cdef void add_normaliser_sums(
+    Workspace* w, const Responses* r, const Request* request, double total_rows, double* sums
+) noexcept nogil:
+    cdef double[BLOCK] t
+    cdef double[BLOCK * WIDEST] jets
+    cdef Jet total = flat_jet(0)
+    cdef int i
+    log_dispersions_from(r, request.p, request.origin, t)
+    find_jets(w, r, request.kind, request.p, t, total_rows, jets)
+    for i in range(r.n_nonzero):
+        add_jet(&total, r.count[i], normaliser_jet(&jets[i * WIDEST], t[i], r.log_y[i]))
     for i in range(OUTPUTS):
         sums[i] += (<double*>&total)[i]
 
@@ -262,31 +303,46 @@ cdef bint scan(
     return True
 
 
+include "joint.pxi"
+
+
 cdef bint add_sums(
     void** scratches, const Rows* rows, Py_ssize_t start, Py_ssize_t stop,
     int n_requests, const Request* requests, double* sums,
 ) noexcept nogil:
     """Has a scratch for each request. Returns False without memory."""
-    cdef DesignBlock x
+    cdef DesignBlock x, z
     cdef Responses responses
     cdef const Request* request
     cdef int k, n, owner
     cdef bint needs_design = False
     for k in range(n_requests):
         needs_design |= requests[k].kind < NORMALISER
-        if NORMALISER <= requests[k].kind <= SERIES_NORMALISER:
+        if NORMALISER <= requests[k].kind <= SERIES_NORMALISER or requests[k].dispersion != NULL:
             if workspace(&scratches[k]) == NULL:
                 return False
     if not open_design(&x, rows):
+        return False
+    z.memory = NULL
+    if rows.dispersion != NULL and not open_design(&z, rows.dispersion):
+        free(x.memory)
         return False
     while start < stop:
         n = min(stop - start, BLOCK)
         load_responses(&responses, rows, start, n)
         if needs_design:
             load_design(&x, start, n)
+        if rows.dispersion != NULL:
+            load_design(&z, start, n)
         for k in range(n_requests):
             request = &requests[k]
-            if request.kind < NORMALISER:
+            if request.kind == LEVERAGE:
+                add_leverage_sums(&x, &z, &responses, request, sums + request.start)
+            elif request.dispersion != NULL:
+                add_joint_sums(
+                    <Workspace*>scratches[k], &x, &z, &responses, request, sums + request.start
+                )
+            elif request.kind < NORMALISER:
                 add_design_sums(&x, &responses, request, sums + request.start)
             elif request.kind == HISTOGRAM:
                 add_histogram(&responses, request, sums + request.start)
@@ -302,4 +358,5 @@ cdef bint add_sums(
                 )
         start += n
     free(x.memory)
+    free(z.memory)
     return True

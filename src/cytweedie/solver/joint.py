@@ -1,0 +1,371 @@
+"""The fit at one p of a model with a predictor for log phi, or with penalised terms.
+
+Such a model has several parameters of variance: gamma, the coefficients of log phi, and rho, the
+logs of the penalties' lambdas. Each round takes one pass for a Newton step in the coefficients, and
+under REML another for the leverages. Those give the criterion's gradient in (gamma, rho, p), along
+the coefficients' maximum, and Newton's method follows it. Penalties that are too far away for that
+go to `scipy.optimize`, on a working model that needs no passes.
+
+The passes are at the rows' geometric mean of phi, so that their sums are like a plain model's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from cytweedie._kernels.requests import SCALARS, Sum
+from cytweedie.data.chunk import Floats
+from cytweedie.errors import NotEstimableError
+from cytweedie.solver.dispersion import NORMALISERS, UNIMODAL_POWER
+from cytweedie.solver.mean import MeanSearch
+from cytweedie.solver.problem import Penalty, Problem
+from cytweedie.solver.reml import AT_BOUND, Determinants, WorkingModel
+from cytweedie.solver.solve import (
+    EXACT_FIT,
+    LARGEST_LOG_PHI,
+    Components,
+    ProfilePoint,
+    Start,
+    advance,
+    fit_powers,
+    interpolate,
+    optimise,
+    start_from,
+)
+from cytweedie.solver.sums import DesignSums, Jet, Request
+
+MAX_ROUNDS = 100  # ten times what a cold start on the real data in the tests needs
+# The likelihood is near enough to a quadratic in the coefficients over this mean square change in
+# log mu, and in the other parameters over this change in log phi or in a penalty's freedom.
+NEAR_MEANS = 0.02
+NEAR = 1.0
+
+
+class Expansion(NamedTuple):
+    """The criterion in (gamma, rho, p), with the coefficients at their maximum."""
+
+    value: float
+    gradient: Floats
+    hessian: Floats
+    tangent: Floats  # the coefficients' derivatives
+
+
+class JointTrial:
+    """Asks for sums with `requests` and takes them in `update`, until `done`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        p: float,
+        beta: Floats,
+        theta: Floats,
+        method: str,
+        tolerance: float,
+        restricted: bool,
+    ) -> None:
+        self.problem, self.p, self.tolerance, self.restricted = problem, p, tolerance, restricted
+        self.normaliser = NORMALISERS[problem.density(method)]
+        self.q = len(theta) - problem.penalties.shape[1]
+        self.done = False
+        self.result: ProfilePoint | None = None
+        self._rounds = 0
+        self._floor = -math.inf  # the last step is shortened if it ends below this
+        self._base = (beta, theta)
+        self._move(beta, theta)
+
+    def _move(self, beta: Floats, theta: Floats) -> None:
+        problem = self.problem
+        self._target = (beta, theta)
+        self.theta, self.gamma = theta, theta[: self.q]
+        self.log_phi = float(problem.log_phi.average @ self.gamma)
+        self.phi = math.exp(min(max(self.log_phi, -LARGEST_LOG_PHI), LARGEST_LOG_PHI))
+        self.penalties = problem.penalties * (self.phi * np.exp(theta[self.q :]))
+        self.diagonal = self.penalties.sum(axis=1)
+        penalty = Penalty(self.diagonal) if self.q < len(theta) else None
+        self.mean = MeanSearch(problem, self.p, beta, 0.0, penalty)
+        self.determinants: Determinants | None = None
+        self._rounds += 1
+        if abs(self.log_phi) > LARGEST_LOG_PHI:
+            self._fail("phi is out of range; rescale y")
+        elif self._rounds > MAX_ROUNDS:
+            self._fail(f"the variances did not settle in {MAX_ROUNDS} rounds")
+
+    def _fail(self, reason: str) -> None:
+        if self.problem.dispersion is not None:
+            reason += " (phi runs to 0 for a group of rows that the means can fit exactly)"
+        self.done, self.result = True, ProfilePoint(self.p, self.mean.beta, self.mean.beta, reason)
+
+    def requests(self) -> list[Request]:
+        problem = self.problem
+        if self.determinants is None:
+            self.beta, self._asked = self.mean.beta, self.mean.request()
+        request = problem.log_phi.completed(self._asked, self.gamma, self.log_phi, self.normaliser)
+        if self.determinants is not None:
+            size = SCALARS + problem.active.n_raw + problem.log_phi.n_raw
+            table = problem.active.table(self.determinants.inverse, problem.linear.layout.size)
+            return [request._replace(kind=Sum.LEVERAGE, size=size, covariance=table)]
+        if problem.dispersion is not None:
+            return [request]
+        return [request, Request(self.normaliser, self.p, SCALARS, origin=self.log_phi)]
+
+    def update(self, answers: list[Any]) -> None:
+        if self.determinants is not None:
+            return self._step(self._with_determinants(self._expand(), answers[0]))
+        mean = self.mean
+        self.sums: DesignSums = answers[0]
+        self.jet: Jet = answers[-1]
+        if self._floor > -math.inf and not math.isfinite(self.sums.half_deviance):
+            return self._retreat()
+        mean.update(self.sums)
+        if mean.failure:
+            return self._fail(mean.failure)
+        if mean.is_exact_fit:
+            raise NotEstimableError(EXACT_FIT)
+        if not (mean.is_newton and self.problem.is_small(mean.beta - self.beta, NEAR_MEANS)):
+            return None
+        if not self.restricted:
+            return self._step(self._expand())
+        assert mean.factor is not None
+        self.determinants = Determinants(mean.factor, self.penalties)
+        return None
+
+    def _expand(self) -> Expansion:
+        """The penalised likelihood, after the coefficients' Newton step."""
+        problem, mean, sums, q, phi = self.problem, self.mean, self.sums, self.q, self.phi
+        assert mean.factor is not None
+        scores = problem.active.scores(sums.products)
+        own = problem.log_phi.derivatives(sums, self.jet, scores[:, 0], phi)
+        step, pulls = mean.beta - self.beta, self.penalties * mean.beta[:, None]
+        mixed = np.hstack([-own.cross, -pulls, scores[:, 1:]])
+        tangent = mean.factor.solve(mixed)
+        gradient, hessian = step @ mixed / phi, mixed.T @ tangent / phi
+        deviance_rise = 0.5 * (mean.decrement - self.diagonal @ step**2)
+        gradient[:q] += own.score + deviance_rise / phi * problem.log_phi.average
+        gradient[q:-1] = -0.5 * (mean.beta @ pulls) / phi
+        gradient[-1] += own.normaliser.p - sums.deviance_slope / phi
+        hessian[:q, :q] -= own.information
+        hessian[q:-1, q:-1] += np.diag(gradient[q:-1])
+        hessian[:q, -1] += own.score_slope
+        hessian[-1, :q] += own.score_slope
+        hessian[-1, -1] += own.normaliser.pp - sums.deviance_curvature / phi
+        self.loglik = own.normaliser.value - sums.half_deviance / phi
+        self.score, self.gamma_score = scores[:, 0], own.score
+        gain = 0.5 * (self.score @ step - (self.diagonal * mean.beta) @ self.beta) / phi
+        return Expansion(self.loglik + gain, gradient, hessian, tangent)
+
+    def _with_determinants(self, expansion: Expansion, sums: Floats) -> Expansion:
+        """Add REML's terms. Their gradient is exact.
+
+        Their Hessian takes each change in the rows' weights W for the same in every row, which
+        is then a change in every lambda. What that leaves out is of the order of the degrees of
+        freedom, beside an information of the order of the rows.
+        """
+        problem, determinants, q = self.problem, self.determinants, self.q
+        assert determinants is not None
+        value, gradient, hessian, tangent = expansion
+        edf, n_raw = float(sums[0]), problem.active.n_raw
+        self.drift = drift = sums[SCALARS:][problem.active.raw]
+        through_weights = drift @ tangent
+        through_weights[:q] -= problem.log_phi.leverages(sums[SCALARS + n_raw :], edf)
+        through_weights[-1] += sums[1]
+        gradient -= 0.5 * through_weights
+        gradient[q:-1] += determinants.gradient
+        if n_penalties := self.penalties.shape[1]:
+            adjoint = determinants.factor.solve(drift[:, None])
+            bend = (adjoint * self.penalties).T @ tangent[:, q:-1]
+            own = determinants.hessian() + 0.5 * (bend + bend.T - np.diag(through_weights[q:-1]))
+            chain = np.eye(n_penalties, len(gradient), q) - through_weights / max(edf, 1.0)
+            hessian += chain.T @ own @ chain
+        value += determinants.value() - 0.5 * float(drift @ (self.mean.beta - self.beta))
+        value += 0.5 * np.count_nonzero(self.diagonal == 0) * self.log_phi
+        return Expansion(value, gradient, hessian, tangent)
+
+    def _step(self, expansion: Expansion) -> None:
+        value, gradient, hessian, tangent = expansion
+        problem, q, theta = self.problem, self.q, self.theta.copy()
+        of_means = self.mean.decrement / self.phi
+        # The value errs by a small share of what the coefficients' step gains, and by rounding.
+        doubt = 0.2 * of_means + 1e-12 * abs(value) + 1e-7
+        if not (value + doubt >= self._floor and math.isfinite(hessian.sum())):
+            return self._retreat()
+        self._base, self._floor = (self.mean.beta, self.theta), value - doubt
+
+        # Newton's step is linear in the freedoms, and leaves alone those that are at their bound.
+        scales = self._scales()
+        freedom = np.log1p(scales * np.exp(-theta[q:]))
+        is_held = freedom < AT_BOUND
+        hessian[q:-1, q:-1] += np.diag(gradient[q:-1] * np.exp(-freedom))
+        free = np.concatenate([np.arange(q), q + np.flatnonzero(~is_held)])
+        newton = _newton(gradient, hessian, free)
+        is_near = newton is not None and not (gradient[q:-1] < -1e-3 * freedom)[is_held].any()
+        if newton is not None:
+            change = newton.step[q:] * np.expm1(-freedom)
+            is_near &= problem.log_phi.length(newton.step[:q]) < NEAR
+            is_near &= bool(((np.abs(change) < NEAR) & (freedom + change > 0)).all())
+        if is_near and newton is not None:
+            freedom += change
+            beta = self.mean.beta + tangent[:, :-1] @ newton.step
+            decrement = float(gradient[:-1] @ newton.step)
+        else:
+            newton = self._step_in_gamma(gradient, hessian)
+            beta, decrement = self.mean.beta, float(gradient[:-1] @ newton.step)
+            if len(freedom):
+                freedom, beta, gain = self._working_model(scales, newton.step).maximise(freedom)
+                decrement += 2 * gain
+            beta = beta + tangent[:, :-1] @ newton.step
+        theta[:q] += newton.step[:q]
+        theta[q:] = np.log(scales / np.expm1(freedom))
+        is_flat = decrement + of_means <= self.tolerance + 1e-14 * abs(value)
+        if is_flat and problem.is_small(beta - self.beta, self.tolerance):
+            return self._finish(expansion, newton, beta, theta, decrement)
+        return self._move(beta, theta)
+
+    def _scales(self) -> Floats:
+        """For each penalty, a lambda above which it leaves less than one degree of freedom."""
+        diagonal = self.problem.active.diagonal(self.sums.products)
+        return np.abs(diagonal) @ self.problem.inverse_penalties / self.phi + 1e-300
+
+    def _working_model(self, scales: Floats, step: Floats) -> WorkingModel:
+        problem = self.problem
+        phi = self.phi * math.exp(problem.log_phi.average @ step[: self.q])
+        information = problem.active.matrix(self.sums.products)
+        penalties = problem.penalties * (scales * self.phi)
+        return WorkingModel(information, self.score, phi, self.beta, self.drift, penalties)
+
+    def _step_in_gamma(self, gradient: Floats, hessian: Floats) -> NewtonStep:
+        """Levenberg's damping, raised until the step goes uphill and is not too long."""
+        log_phi, q, damping = self.problem.log_phi, self.q, 1e-3
+        damped = hessian.copy()
+        while True:
+            newton = _newton(gradient, damped, np.arange(q))
+            if newton is not None and log_phi.length(newton.step[:q]) <= 1.5 * NEAR:
+                return newton
+            damped[:q, :q] = hessian[:q, :q] - damping * log_phi.metric
+            damping *= 3
+
+    def _retreat(self) -> None:
+        if self._floor == -math.inf:
+            return self._fail("the likelihood overflows")
+        halfway = ((start + end) / 2 for start, end in zip(self._base, self._target, strict=True))
+        return self._move(*halfway)
+
+    def _finish(
+        self, expansion: Expansion, newton: NewtonStep, beta: Floats, theta: Floats, gain: float
+    ) -> None:
+        value, gradient, hessian, tangent = expansion
+        q, average = self.q, self.problem.log_phi.average
+        assert self.mean.factor is not None
+        log_phi = float(average @ theta[:q])
+        covariance = lapack.dpotrs(newton.root, np.eye(len(newton.root), q))[0][:q]
+        rise = self.score @ (beta - self.beta) / self.phi + self.gamma_score @ newton.step[:q]
+        self.done = True
+        self.result = ProfilePoint(
+            self.p,
+            beta,
+            tangent[:, -1] + tangent[:, :-1] @ newton.slope,
+            pearson=self.sums.pearson,
+            log_determinant=self.mean.factor.log_determinant(),
+            loglik=value + gain / 2,
+            slope=float(gradient[-1] + hessian[-1, :-1] @ newton.step),
+            curvature=float(hessian[-1, -1] + hessian[-1, :-1] @ newton.slope),
+            gamma=np.array([log_phi]),
+            gamma_slope=np.array([average @ newton.slope[:q]]),
+            sharpness=1 / float(average @ covariance @ average),
+            components=Components(
+                theta,
+                newton.slope,
+                covariance,
+                self.loglik + float(rise) if self.restricted else value + gain / 2,
+            ),
+        )
+
+    def point(self) -> ProfilePoint:
+        assert self.result is not None
+        return self.result
+
+
+class NewtonStep(NamedTuple):
+    """In (gamma, rho), and zero for those that are held."""
+
+    step: Floats
+    slope: Floats  # of the maximum, in p
+    root: Floats  # Cholesky's factor of the information on the free ones
+
+
+def _newton(gradient: Floats, hessian: Floats, free: Any) -> NewtonStep | None:
+    root, failed = lapack.dpotrf(-hessian[free][:, free])
+    if failed:
+        return None
+    solution = np.zeros((len(gradient) - 1, 2))
+    solution[free] = lapack.dpotrs(root, np.array([gradient, hessian[-1]]).T[free])[0]
+    return NewtonStep(solution[:, 0], solution[:, 1], root)
+
+
+@np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow; the searches check
+def fit_jointly(
+    problem: Problem,
+    starts: Sequence[Start],
+    known: Sequence[ProfilePoint],
+    method: str,
+    tolerance: float,
+    restricted: bool,
+) -> list[ProfilePoint]:
+    """The maximum at each start's power, of REML's criterion if `restricted`."""
+    if not known and len(starts) > 1 and starts[0].beta is None:
+        # One cold fit in the middle of the usual range, whose tangent starts all the others.
+        first = min(starts, key=lambda start: abs(start.p - 1.55))
+        (seed,) = fit_jointly(problem, [first], [], method, tolerance, restricted)
+        if not seed.failure:
+            others = [start for start in starts if start is not first]
+            points = iter(fit_jointly(problem, others, [seed], method, tolerance, restricted))
+            return [seed if start is first else next(points) for start in starts]
+    begun = [_begin(problem, start, known, method) for start in starts]
+    trials = {
+        k: JointTrial(problem, starts[k].p, *start, method, tolerance, restricted)
+        for k, start in enumerate(begun)
+        if not isinstance(start, ProfilePoint)
+    }
+    advance(problem, list(trials.values()), problem.log_phi.linear)
+    return [x if isinstance(x, ProfilePoint) else trials[k].point() for k, x in enumerate(begun)]
+
+
+def _begin(
+    problem: Problem, start: Start, known: Sequence[ProfilePoint], method: str
+) -> tuple[Floats, Floats] | ProfilePoint:
+    """Starting values of beta and theta, or a failure.
+
+    With none to follow, or where phi can have many modes, a plain fit chooses the level of phi.
+    """
+    p, constant = start.p, problem.log_phi.constant
+    q = len(constant)
+    if known:
+        start = start_from(known, p)
+        (theta,) = interpolate(known, p, _theta_with_slope)
+        if p >= UNIMODAL_POWER and start.beta is not None:
+            return start.beta, theta
+    else:
+        theta = np.concatenate([np.zeros(q), np.log(problem.middling_lambdas(p))])
+    settled = problem.settled(theta)
+    if known and problem.dispersion is not None:
+        settled = settled.with_rows(settled.rows)
+    if start.beta is None:
+        (point,) = fit_powers(settled, [p], [], method, 1e-3 * problem.summary.positive)
+    else:
+        (point,) = optimise(settled, [start], method, 1e-2)
+    if point.failure:
+        return point
+    shift = point.log_phi - problem.log_phi.average @ theta[:q]
+    return point.beta, np.concatenate([theta[:q] + shift * constant, theta[q:] - shift])
+
+
+def _theta_with_slope(point: ProfilePoint) -> tuple[Floats, Floats]:
+    """Beside its bound a log lambda moves without limit, and its tangent is no guide."""
+    assert point.components is not None
+    theta, slope, covariance, _ = point.components
+    q = len(covariance)
+    return theta, np.concatenate([slope[:q], np.clip(slope[q:], -10, 10)])
