@@ -28,7 +28,9 @@ CALLS = {
     "p by row": lambda *rows: tw.logpdf(*rows, 1 + rows[2] / 2),
     "loglik": lambda *rows: tw.loglik(*rows, 1.4, frequencies=rows[1]),
     "derivatives": lambda *rows: flat_derivatives(*rows, 1.4),
+    "gradient": lambda *rows: tw.logpdf_gradient(*rows, 1 + rows[2] / 2).gradient,
     "cdf": lambda *rows: tw.cdf(*rows, 1.4),
+    "cdf of similar rows": lambda y, mu, phi: tw.cdf(y, 1, 0.5, 1.4),
     "ppf": lambda *rows: tw.ppf(*rows, 0),
     "rvs": lambda y, mu, phi: tw.rvs(mu, phi, 1.4, rng=5),
 }

@@ -69,7 +69,7 @@ cdef inline double row_cost(Operation operation, Method method, bint same_p) noe
     if is_recorded(operation):
         return 150 if output_count(operation) == 1 else 20000
     if operation > SADDLEPOINT_ERROR:
-        return 2000 if takes_probability(operation) else 400
+        return 2000 if operation in (PPF, ISF) else 400  # a surface needs whole blocks
     if method == SERIES:
         return 60
     return (15 if output_count(operation) > 1 else 5) * (1 if same_p else 2)
@@ -125,8 +125,11 @@ cdef class Call(Job):
     cdef int n_outputs
     cdef double* out[3]
     cdef tuple faults
+    cdef void* shared
 
     def __dealloc__(self):
+        if self.shared != NULL:
+            self.kernels.release_shared(self.shared)
         if self.iterator != NULL:
             free_iterator(self.iterator)
 
@@ -139,6 +142,7 @@ cdef class Call(Job):
         if method not in METHODS:
             raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}")
         self.kernels = active()
+        self.block.shared = &self.shared
         self.block.operation = operation
         self.block.method = METHODS[method]
         self.ignores_faults = code & NAN_FOR_FAULTS

@@ -63,6 +63,7 @@ cdef struct Block:
     const double* phi
     const double* p
     const double* extra  # the recording step, or a residual's seed
+    void** shared  # by the call's threads; it starts as NULL and ends in release_shared
 
 
 cdef struct Kernels:
@@ -70,6 +71,7 @@ cdef struct Kernels:
     # A kernel that cannot allocate, or meets impossible parameters, writes NaN.
     void (*evaluate)(void** scratch, const Block* block, double* out) noexcept nogil
     void (*release)(void* scratch) noexcept nogil
+    void (*release_shared)(void* shared) noexcept nogil
     double (*weighted_sum)(int n, const double* values, const double* weights) noexcept nogil
     bint (*may_hold_nan)(int n, const double* values) noexcept nogil
     void (*widen)(int n, const float* values, double* out) noexcept nogil

@@ -5,7 +5,7 @@ from libc.math cimport (
     INFINITY, NAN, asinh, copysign, cos, erfc, exp, expm1, fabs, floor, isnan, log, log1p, rint,
     sin, sinh, sqrt,
 )
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memcpy, memset
 
@@ -42,12 +42,14 @@ include "sampling.pxi"
 include "curves.pxi"
 include "gini.pxi"
 include "risk.pxi"
+include "surfaces.pxi"
+include "shared_tails.pxi"
 include "evaluate.pxi"
 include "design.pxi"
 include "sums.pxi"
 
 cdef Kernels kernels = Kernels(
-    evaluate, release, weighted_sum, may_hold_nan, widen, narrow, unit_deviance,
+    evaluate, release, release_shared, weighted_sum, may_hold_nan, widen, narrow, unit_deviance,
     scalar_log_density, add_sums, predict, scan,
 )
 capsule = PyCapsule_New(&kernels, "cytweedie.Kernels", NULL)

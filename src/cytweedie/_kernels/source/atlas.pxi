@@ -152,15 +152,19 @@ cdef bint fit_cell(Band band, int cell, Patch* patches) noexcept nogil:
     return passed
 
 
-cdef const Patch* build_atlas_cell(int slot, double p) noexcept nogil:
+cdef void settle(void** slot, Patch* cell, void* memory) noexcept nogil:
     """Threads that want one cell at once each build it, and the first to finish keeps its own."""
+    if not publish(slot, cell) or cell == &no_cell[0]:
+        free(memory)
+
+
+cdef const Patch* build_atlas_cell(int slot, double p) noexcept nogil:
     cdef void* memory = malloc(3 * sizeof(Patch) + 64)
     if memory == NULL:
         return no_cell
     cdef Patch* patches = <Patch*>aligned(memory)
     cdef bint passed = fit_cell(band_of(p), slot % BAND_CELLS - BAND_CELLS // 2, patches)
-    if not (publish(&atlas[slot], patches if passed else &no_cell[0]) and passed):
-        free(memory)
+    settle(&atlas[slot], patches if passed else &no_cell[0], memory)
     return <const Patch*>published(&atlas[slot])
 
 

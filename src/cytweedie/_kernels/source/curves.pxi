@@ -3,7 +3,7 @@
 # is fitted when a row first needs it. If it fails its check, at a kink say, its rows go direct.
 
 cdef enum:
-    CURVE_CELLS = 512  # cover |t| < 64
+    CURVE_CELLS = 4096
     CURVE_ROWS = 512  # typical data touch 10 to 20 cells, each of which costs as much as 14 rows
 
 # For a function that is analytic within 1 of the axis, such cells err by less than 1e-14.
@@ -29,10 +29,10 @@ cdef inline double chebyshev_sum(const double* coefficients, double z) noexcept 
 
 
 cdef void fit_curve(
-    Workspace* w, Curve curve, double centre, double p, double probability, Output coefficients
+    Workspace* w, Curve curve, double centre, double half, double p, double probability,
+    Output coefficients,
 ) noexcept nogil:
     cdef double[NODES] values
-    cdef double half = 0.5 / CURVE_CELLS_PER_UNIT
     cdef double left = curve(w, centre - half, p, probability)
     cdef double right = curve(w, centre + half, p, probability)
     cdef int k
@@ -50,11 +50,11 @@ cdef void fit_curve(
 
 
 cdef double read_curve(
-    Workspace* w, Curve curve, double t, double p, double probability
+    Workspace* w, Curve curve, double t, double p, double probability, double cells_per_unit
 ) noexcept nogil:
-    """NaN where no cell serves. A call must keep to one curve and one probability."""
-    cdef double position = t * CURVE_CELLS_PER_UNIT, index = rint(position)
-    if not fabs(index) < CURVE_CELLS // 2:
+    """NaN where no cell serves. A call must keep to one curve, probability and size of cell."""
+    cdef double position = t * cells_per_unit, index = rint(position)
+    if not (fabs(index) < CURVE_CELLS // 2 and fabs(t) < 64):
         return NAN
     if w.curve == NULL:
         w.curve = calloc(CURVE_CELLS, sizeof(CurveCell))
@@ -62,6 +62,9 @@ cdef double read_curve(
             return NAN
     cdef CurveCell* cell = <CurveCell*>w.curve + (<int>index + CURVE_CELLS // 2)
     if cell.p != p:
-        fit_curve(w, curve, index / CURVE_CELLS_PER_UNIT, p, probability, cell.coefficients)
+        fit_curve(
+            w, curve, index / cells_per_unit, 0.5 / cells_per_unit, p, probability,
+            cell.coefficients,
+        )
         cell.p = p
     return chebyshev_sum(cell.coefficients, 2 * (position - index))

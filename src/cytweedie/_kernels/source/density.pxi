@@ -217,8 +217,7 @@ cdef void log_density_block(Workspace* w, const Block* b, Output out) noexcept n
     if b.same_p and b.p[0] == 0:
         normal_log_densities(b, out)
     elif b.same_p and not 1 <= b.p[0] <= MAX_POWER:
-        for i in range(b.n):
-            out[i] = NAN
+        fill(b.n, NAN, out)
     else:
         find_scales(b, -1, log_mu, scale)
         if is_mostly_zero(b):

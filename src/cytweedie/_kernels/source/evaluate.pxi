@@ -13,7 +13,9 @@ cdef void narrow(int n, const double* values, float* out) noexcept nogil:
         out[i] = <float>values[i]
 
 
-cdef inline double evaluate_row(Workspace* w, const Block* b, Py_ssize_t i) noexcept nogil:
+cdef inline double evaluate_row(
+    Workspace* w, const Block* b, Py_ssize_t i, double known
+) noexcept nogil:
     cdef double y = b.y[i], mu = b.mu[i], phi = b.phi[i], p = b.p[i]
     if b.operation == LOG_ROUNDED:
         return log_rounded(w, y, mu, phi, p, b.extra[i])
@@ -22,7 +24,7 @@ cdef inline double evaluate_row(Workspace* w, const Block* b, Py_ssize_t i) noex
     if b.operation == PPF or b.operation == ISF:
         return quantile(w, y, mu, phi, p, b.operation == ISF, False)
     if b.operation in (LIMITED_MEAN, STOP_LOSS, TAIL_MEAN, CRPS):
-        return risk_measure(w, b, i)
+        return risk_measure(w, b, i, known)
     cdef Tails at = tails(w, y, mu, phi, p)
     if b.operation == LOG_CDF or b.operation == LOG_SF:
         return at.log_cdf if b.operation == LOG_CDF else at.log_sf
@@ -58,5 +60,7 @@ cdef void evaluate(void** scratch, const Block* b, double* out) noexcept nogil:
     elif is_recorded(b.operation):
         recorded_block(w, b, out)
     else:
+        read_shared(w, b, out)
         for i in range(b.n):
-            out[i] = evaluate_row(w, b, i)
+            if out[i] != out[i] or b.operation == CRPS:
+                out[i] = evaluate_row(w, b, i, out[i])

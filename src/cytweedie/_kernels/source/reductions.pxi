@@ -40,6 +40,12 @@ cdef bint may_hold_nan(int n, const double* values) noexcept nogil:
     return isnan(weighted_sum(n, values, NULL))
 
 
+cdef inline void fill(int n, double value, Output out) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = value
+
+
 cdef inline double largest(int n, const double* values) noexcept nogil:
     """For an even n; two chains halve the wait."""
     cdef double even = -INFINITY, odd = -INFINITY

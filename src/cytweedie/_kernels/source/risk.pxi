@@ -200,34 +200,53 @@ cdef double tail_mean_curve(Workspace* w, double t, double p, double probability
     return log(tail_mean(w, probability, 1, exp(t), p))
 
 
+cdef inline double tail_mean_cells(const Block* b) noexcept nogil:
+    """For a unit of t. Towards p = 1 the quantile moves in steps, whose corners need more.
+
+    Typical data span 4 units, so the cells cost at most a quarter as much as the rows would.
+    """
+    cdef double wanted = 0.25 / ((b.p[0] - 1) * (b.p[0] - 1))
+    return larger(smaller(wanted, smaller(b.total_rows / 256., 256)), CURVE_CELLS_PER_UNIT)
+
+
 cdef double crps(
-    Workspace* w, double y, double mu, double phi, double p, bint shared
+    Workspace* w, double y, double mu, double phi, double p, bint shared, double excess,
+    double log_odds,
 ) noexcept nogil:
-    """E|Y - y| - E|Y - Y'| / 2 (Gneiting and Raftery, 2007)."""
-    cdef double excess = split_mean(w, y, mu, phi, p, False).excess
+    """E|Y - y| - E|Y - Y'| / 2 (Gneiting and Raftery, 2007).
+
+    A surface may have given the excess, where rows share p, or else the Gini index's log odds.
+    What it has not given is NaN.
+    """
+    if excess != excess:
+        excess = split_mean(w, y, mu, phi, p, False).excess
     if p == 0:
         return fabs(y - mu) + (2 * excess - sqrt(phi) / sqrt(PI))
     if mu == 0:
         return fabs(y)
-    cdef double t = log_dispersion_at(mu, phi, p)
-    cdef double log_odds = gini_log_odds(w, t, p, shared)
+    if log_odds != log_odds:
+        log_odds = gini_log_odds(w, log_dispersion_at(mu, phi, p), p, shared)
     cdef double lesser = times_exp(mu, -fabs(log_odds)) / (1 + exp(-fabs(log_odds)))
     if log_odds < 0:  # lesser is mu G
         return (fabs(y - mu) + (excess - lesser)) + excess
     return ((excess + ((y - mu) - mu if y > mu else -y)) + excess) + lesser  # it is mu (1 - G)
 
 
-cdef double risk_measure(Workspace* w, const Block* b, Py_ssize_t i) noexcept nogil:
+cdef double risk_measure(Workspace* w, const Block* b, Py_ssize_t i, double known) noexcept nogil:
     cdef double y = b.y[i], mu = b.mu[i], phi = b.phi[i], p = b.p[i]
     if is_undefined(y, mu, phi, p):
         return NAN
     cdef bint shared = b.same_p and b.total_rows >= CURVE_ROWS
     cdef double value = NAN
     if b.operation == CRPS:
-        return crps(w, y, mu, phi, p, shared)
+        return crps(
+            w, y, mu, phi, p, shared, known if b.same_p else NAN, NAN if b.same_p else known
+        )
     if b.operation == TAIL_MEAN:
         if shared and b.same_y and p != 0 and mu > 0 and 0 < y < 1:
-            value = read_curve(w, tail_mean_curve, log_dispersion_at(mu, phi, p), p, y)
+            value = read_curve(
+                w, tail_mean_curve, log_dispersion_at(mu, phi, p), p, y, tail_mean_cells(b)
+            )
         return mu * exp(value) if value == value else tail_mean(w, y, mu, phi, p)
     cdef Split split = split_mean(w, y, mu, phi, p, b.operation == LIMITED_MEAN)
     return split.limited if b.operation == LIMITED_MEAN else split.stop_loss

@@ -167,8 +167,7 @@ cdef void add_corrections(
     elif expected_rows:
         read_atlas(n, t, p, 1, read)
     else:
-        for i in range(n):
-            values[i] = NAN
+        fill(n, NAN, values)
     for i in range(n):
         values[i] = values[i] if t[i] == t[i] else 0.
     for i in range(n if may_hold_nan(n, values) else 0):
