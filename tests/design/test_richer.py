@@ -83,6 +83,14 @@ def test_a_smooth_does_not_depend_on_the_origin_or_unit(frame):
     np.testing.assert_allclose(ours, theirs, atol=1e-9)
 
 
+def test_many_rows_of_few_values_get_the_same_columns(frame):
+    design, _ = read_formula("y ~ te(x, z)", frame)
+    many = columns(design, pd.concat([frame] * 100), "te(x, z)")
+    np.testing.assert_allclose(
+        many, np.tile(columns(design, frame, "te(x, z)"), (100, 1)), atol=1e-12
+    )
+
+
 def test_the_names_stay_free_for_columns_and_variables(frame):
     import re
 

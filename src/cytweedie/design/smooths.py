@@ -13,10 +13,11 @@ columns) and their "roughness"; and the "means" of the term's columns.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from cytweedie.data.chunk import Floats
@@ -24,7 +25,8 @@ from cytweedie.design.saved_values import check
 
 MAX_WIDTH = 1000  # columns in one term, constant included
 STATE_KEYS = ("knots", "curves", "roughness")
-_NUMBERS_IN_A_BLOCK = 1 << 16  # half a megabyte, so that a block's pieces stay in the cache
+_NUMBERS_IN_A_BLOCK = 1 << 17  # a megabyte, so that a block's pieces stay in the cache
+_FEW_VALUES = 4096  # a table of this many stays there too
 
 State = dict[str, Any]
 
@@ -118,16 +120,26 @@ def _curvature(knots: Floats) -> tuple[Floats, Floats]:
 
 def _products(xs: list[Floats], knots: list[Floats], curves: list[Floats]) -> Floats:
     """As rows: every product of a curve from each margin, but for the constant."""
-    n_rows, splines = len(xs[0]), list(map(_Splines, knots, curves))
+    n_rows, splines = len(xs[0]), list(map(_by_rows, map(_Splines, knots, curves), xs))
     columns = np.empty((math.prod(map(len, knots)) - 1, n_rows))
     step = max(_NUMBERS_IN_A_BLOCK // (3 * max(map(len, knots))), 256)
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
-        first, *others = (spline(x[rows]) for spline, x in zip(splines, xs, strict=True))
+        first, *others = (spline(rows) for spline in splines)
         for other in others:
             first = (first[:, None] * other).reshape(-1, other.shape[1])
         columns[:, rows] = first[1:]
     return columns
+
+
+def _by_rows(splines: _Splines, x: Floats) -> Callable[[slice], Floats]:
+    """Many rows of few values, such as ages, are three times quicker to look up."""
+    if len(x) > 4 * _FEW_VALUES and len(np.unique(x[:_FEW_VALUES])) < _FEW_VALUES / 2:
+        codes, values = pd.factorize(x, use_na_sentinel=False)
+        if len(values) <= _FEW_VALUES:
+            table = splines(values)
+            return lambda rows: table.take(codes[rows], axis=1)
+    return lambda rows: splines(x[rows])
 
 
 class _Splines:
