@@ -176,7 +176,8 @@ def _is_beyond_chance(
         return False
     chance = np.minimum(2 * error.at(values[is_free], step) / step, 1).mean()
     if precision > step / REACH:  # only the multiples of the precision could have occurred
-        possible = precision * np.arange(*np.rint(values[is_free][[0, -1]] / precision) + [0, 1])
+        first, last = np.rint(values[is_free][[0, -1]] / precision)
+        possible = precision * np.arange(first, last + 1)
         chance = _on_grid(possible, step, error).mean()
     # A tie may be only a repeated row, so it counts just in an unbroken run of multiples from 1.
     is_in_run = np.logical_and.accumulate(np.rint(values / step) == 1 + np.arange(len(values)))
