@@ -124,8 +124,8 @@ def test_the_robust_interval_on_request():
 
 @pytest.mark.filterwarnings("ignore:Every response is zero", "ignore:The 95% interval is cut")
 def test_every_correction_on_dask():
-    data = groups(60, 30, 4)
-    data["y"] = (data["y"] * np.random.default_rng(0).lognormal(0, 1, len(data))).round()
+    data = groups(60, 30, 1.5)
+    data["y"] = (10 * data["y"] * np.where(data.index % 97, 1, 12)).round()
     lazy = tw.GLM(dd.from_pandas(data, npartitions=3), "y").profile()
     held = tw.GLM(data, "y").profile()
     assert lazy.corrections == held.corrections == ("rounding", "adjustment", "misfit")
