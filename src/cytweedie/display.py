@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,23 @@ import numpy as np
 from cytweedie.errors import require
 
 MOST_ROWS = 80  # longer tables are shown with their middle left out
+# Notebooks would otherwise typeset whatever stands between two dollar signs.
+NO_MATHEMATICS = "tex2jax_ignore mathjax_ignore"
 
 
-def number(value: Any) -> str:
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else f"{value:.6g}"
-    return str(value)
+def number(value: Any, error: float = math.nan) -> str:
+    """A figure that has an error ends at that error's second significant digit."""
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    value = float(value)
+    if not (math.isfinite(value) and 0 < error < math.inf):
+        return "" if math.isnan(value) else f"{value:.6g}"
+    decimals = 1 - math.floor(math.log10(error))
+    rounded = round(value, decimals) + 0.0  # which is never -0
+    if -9 <= decimals <= 6 and abs(value) < 1e12:
+        return f"{rounded:.{max(decimals, 0)}f}"
+    digits = math.floor(math.log10(abs(rounded) or error)) + decimals
+    return f"{rounded:#.{min(digits + 1, 15)}g}"
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
@@ -31,11 +43,18 @@ def _html_row(cells: Iterable[str], tag: str = "td") -> str:
 class Table(dict[str, Any]):
     """Columns by name, so `pandas.DataFrame(table)` and `polars.DataFrame(table)` both work."""
 
+    n_keys = 1  # how many of the first columns name a row
+    errors: Mapping[str, Any] = {}  # by column; they round what is printed, never what is stored
+
     def _cells(self) -> list[list[str]]:
-        rows = list(zip(*self.values(), strict=True))
-        if len(rows) > MOST_ROWS:
-            rows[MOST_ROWS - 10 : -10] = [("...",) * len(self)]
-        return [list(self), *([number(value) for value in row] for row in rows)]
+        columns = []
+        for name, values in self.items():
+            errors = self.errors.get(name, [math.nan] * len(values))
+            pairs = list(zip(values, errors, strict=True))
+            if len(pairs) > MOST_ROWS:
+                pairs[MOST_ROWS - 10 : -10] = [("...", math.nan)]
+            columns.append([name, *(number(*pair) for pair in pairs)])
+        return list(map(list, zip(*columns, strict=True)))
 
     def __repr__(self) -> str:
         cells = self._cells()
@@ -50,11 +69,12 @@ class Table(dict[str, Any]):
 
     def _repr_html_(self) -> str:
         header, *rows = self._cells()
-        return f"<table>{_html_row(header, 'th')}{''.join(map(_html_row, rows))}</table>"
+        body = _html_row(header, "th") + "".join(map(_html_row, rows))
+        return f'<table class="{NO_MATHEMATICS}">{body}</table>'
 
     def to_pandas(self) -> Any:
-        """A data frame indexed by the first column."""
-        return require("pandas", "formula").DataFrame(self).set_index(next(iter(self)))
+        """A data frame indexed by the first column, or by each that names a group."""
+        return require("pandas", "formula").DataFrame(self).set_index(list(self)[: self.n_keys])
 
 
 class Summary(str):
@@ -78,8 +98,7 @@ class Summary(str):
             text.append("\n".join(f"Note: {note}" for note in notes))
             page += [f"<p>Note: {html.escape(note)}</p>" for note in notes]
         summary = cls("\n\n".join(text))
-        # Notebooks would otherwise typeset whatever stands between two dollar signs.
-        summary._html = f'<div class="tex2jax_ignore mathjax_ignore">{"".join(page)}</div>'
+        summary._html = f'<div class="{NO_MATHEMATICS}">{"".join(page)}</div>'
         return summary
 
     def __repr__(self) -> str:

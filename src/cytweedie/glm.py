@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from cytweedie.data.chunk import Floats
 from cytweedie.design import read_arrays, read_formula
+from cytweedie.display import Table
 from cytweedie.distribution.deviance import unit_deviance
 from cytweedie.distribution.tails import isf
 from cytweedie.distribution.types import Method
@@ -180,6 +181,25 @@ class GLM:
         beta = converged(*fit_powers(problem, [float(p)], [], None)).beta
         warn(problem.coefficients.notes())
         return problem.coefficients.for_user(beta)
+
+    def term_tests(self, p: float) -> Table:
+        """The score test of each term, given all the terms that do not contain it.
+
+        Each is scaled by Pearson's phi of the fit without the term. On skewed data these keep
+        their level where Wald and likelihood-ratio tests do not.
+
+        Examples
+        --------
+        >>> import cytweedie as tw
+        >>> data = {"cost": [0, 0, 0, 4, 9, 5], "zone": list("aaabbb")}
+        >>> tw.GLM.from_formula("cost ~ zone", data).term_tests(1.5)
+        term  df  statistic  p_value
+        zone   1       3.97    0.046
+        """
+        from cytweedie.results.score_tests import term_tests
+
+        unit_deviance(1.0, 1.0, p)  # refuses a power that has no deviance
+        return term_tests(self._model, float(p))
 
     def profile(
         self,

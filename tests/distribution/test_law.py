@@ -104,7 +104,7 @@ def test_fine_steps_reach_the_exact_values_at_once(name, step):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_each_row_may_have_its_own_step(name):
-    rows = [(0.0, 1, 1.5, 1), (2, 3, 1.2, 0.25), (900, 2, 2.5, 0.5), (np.nan, 1, 1.5, 1)]
+    rows = [(0.0, 1, 1.5, 1), (2, 3, 1.2, 0.25), (900, 2, 2.5, 0.5), (1, 1, 1.5, np.nan)]
     x = 0.75 if name in OF_PROBABILITIES else 2.0
     each = [getattr(tw.Tweedie(*row), name)(x) for row in rows]
     assert_allclose(getattr(tw.Tweedie(*np.transpose(rows)), name)(x), each, rtol=1e-12)

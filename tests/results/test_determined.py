@@ -159,7 +159,9 @@ def test_a_table_reproduces_the_predictions(cell):
 
 def test_a_table_names_an_empty_cell_that_has_no_coefficient():
     table = fit_of("y ~ a * b", DATA[DATA["a"] + DATA["b"] != "aq"]).table().to_pandas()
-    assert table.loc["a[a]:b[q] (no rows)"].isna().all()
+    row = table.loc["a[a]:b[q] (no rows)"]
+    assert row[:"relativity_high"].isna().all()
+    assert list(row["term":]) == ["a:b", "a:q", 0]
 
 
 def test_all_zero_levels_count_in_aic():

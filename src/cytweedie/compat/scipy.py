@@ -13,6 +13,7 @@ import numpy as np
 from scipy import integrate, optimize, stats
 
 import cytweedie as tw
+from cytweedie import Tweedie
 from cytweedie.errors import warn
 
 __all__ = ["tweedie"]
@@ -22,6 +23,10 @@ MAX_POWER = 1000  # of `tw.logpdf`
 LOWEST_FITTED_POWER = 1.01  # as in `tw.profile_power`
 IMPOSSIBLE = 1e300  # a loss in place of infinity, which the search cannot subtract
 FARTHEST_TAIL = 1e-300  # a probability just short of underflow
+QUANTILES = (Tweedie.ppf, Tweedie.isf)
+
+# A copy and a check of the parameters would cost more than a call's own work.
+_law = Tweedie._unchecked
 
 
 def _is_possible(p: Any, mu: Any, phi: Any) -> Any:
@@ -38,37 +43,38 @@ def _rescaled(p: Any, mu: Any, phi: Any, scale: Any) -> tuple[Any, Any, Any]:
     return p, np.multiply(scale, mu), np.multiply(scale ** (2 - p), phi)
 
 
-def _evaluate(kernel: Callable[..., Any], x: Any, p: Any, mu: Any, phi: Any) -> Any:
-    """The kernels refuse what scipy answers with NaN, and pass NaN through."""
+def _evaluate(method: Callable[..., Any], x: Any, p: Any, mu: Any, phi: Any) -> Any:
+    """The methods of `Tweedie` refuse what scipy answers with NaN, and pass NaN through."""
     try:
-        return kernel(x, mu, phi, p)
+        return method(_law(mu, phi, p), x)
     except ValueError:
         x, p, mu, phi = (np.asarray(value, float) for value in (x, p, mu, phi))
     possible = _is_possible(p, mu, phi)
-    if kernel in (tw.ppf, tw.isf):
+    if method in QUANTILES:
         x = np.where((x >= 0) & (x <= 1), x, np.nan)
-    return kernel(x, *(np.where(possible, value, np.nan) for value in (mu, phi, p)))
+    mu, phi, p = (np.where(possible, value, np.nan) for value in (mu, phi, p))
+    return method(_law(mu, phi, p), x)
 
 
-def _methods(kernel: Callable[..., Any], summary: str) -> tuple[Any, Any]:
+def _methods(method: Callable[..., Any], summary: str) -> tuple[Any, Any]:
     """A public method that skips scipy's masking and copying, and the hook that scipy calls."""
 
     def of_value(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
         (p, mu, phi), loc, scale = self._arguments(args, kwds)
         if not (isinstance(loc, int | float) and loc == 0):
             x = np.subtract(x, loc)
-        return _evaluate(kernel, x, *_rescaled(p, mu, phi, scale))
+        return _evaluate(method, x, *_rescaled(p, mu, phi, scale))
 
     def of_probability(self: Any, q: Any, *args: Any, **kwds: Any) -> Any:
         (p, mu, phi), loc, scale = self._arguments(args, kwds)
-        return _evaluate(kernel, q, *_rescaled(p, mu, phi, scale)) + np.asarray(loc)
+        return _evaluate(method, q, *_rescaled(p, mu, phi, scale)) + np.asarray(loc)
 
     def hook(self: Any, x: Any, p: Any, mu: Any, phi: Any) -> Any:
-        return _evaluate(kernel, x, p, mu, phi)
+        return _evaluate(method, x, p, mu, phi)
 
-    public = of_probability if kernel in (tw.ppf, tw.isf) else of_value
+    public = of_probability if method in QUANTILES else of_value
     # Bound methods are pickled by name, as when `tweedie.cdf` goes to another process.
-    public.__name__, hook.__name__ = kernel.__name__, f"_{kernel.__name__}"
+    public.__name__, hook.__name__ = method.__name__, f"_{method.__name__}"
     public.__doc__ = f"{summary}, given ``p, mu, phi, loc=0, scale=1``."
     return public, hook
 
@@ -95,7 +101,7 @@ def _parts(data: Any) -> tuple[Any, Any, Any, Any]:
 
 def _probability_between(low: Any, high: Any, *shapes: Any) -> Any:
     """P(low < Y <= high), from the tail in which the difference does not cancel."""
-    below, above = (_evaluate(tail, [low, high], *shapes) for tail in (tw.cdf, tw.sf))
+    below, above = (_evaluate(tail, [low, high], *shapes) for tail in (Tweedie.cdf, Tweedie.sf))
     return np.where(below[0] < 0.5, below[1] - below[0], above[0] - above[1])
 
 
@@ -207,14 +213,14 @@ class tweedie_gen(stats.rv_continuous):
     0.135335 0.135335 1.0
     """
 
-    pdf, _pdf = _methods(tw.pdf, "The density at x, or an atom's probability")
-    logpdf, _logpdf = _methods(tw.logpdf, "The log of `pdf` at x")
-    cdf, _cdf = _methods(tw.cdf, "P(Y <= x)")
-    logcdf, _logcdf = _methods(tw.logcdf, "log P(Y <= x)")
-    sf, _sf = _methods(tw.sf, "P(Y > x)")
-    logsf, _logsf = _methods(tw.logsf, "log P(Y > x)")
-    ppf, _ppf = _methods(tw.ppf, "The smallest x with P(Y <= x) >= q")
-    isf, _isf = _methods(tw.isf, "The smallest x with P(Y > x) <= q")
+    pdf, _pdf = _methods(Tweedie.pdf, "The density at x, or an atom's probability")
+    logpdf, _logpdf = _methods(Tweedie.logpdf, "The log of `pdf` at x")
+    cdf, _cdf = _methods(Tweedie.cdf, "P(Y <= x)")
+    logcdf, _logcdf = _methods(Tweedie.logcdf, "log P(Y <= x)")
+    sf, _sf = _methods(Tweedie.sf, "P(Y > x)")
+    logsf, _logsf = _methods(Tweedie.logsf, "log P(Y > x)")
+    ppf, _ppf = _methods(Tweedie.ppf, "The smallest x with P(Y <= x) >= q")
+    isf, _isf = _methods(Tweedie.isf, "The smallest x with P(Y > x) <= q")
 
     def _arguments(self, args: Any, kwds: Any) -> Any:
         """The shapes, loc and scale. scipy generates this private parser for each distribution."""
@@ -236,7 +242,7 @@ class tweedie_gen(stats.rv_continuous):
     def _rvs(self, p: Any, mu: Any, phi: Any, size: Any = None, random_state: Any = None) -> Any:
         if isinstance(random_state, np.random.RandomState):
             random_state = np.random.default_rng(random_state.randint(1 << 31, size=4))
-        return tw.rvs(mu, phi, p, size=size, rng=random_state)
+        return _law(mu, phi, p).rvs(size, random_state)
 
     def _stats(self, p: Any, mu: Any, phi: Any) -> tuple[Any, Any, Any, Any]:
         base = np.where(p == 0, 1.0, mu)  # a normal mean may be zero or negative

@@ -64,7 +64,7 @@ class Tweedie:
         if is_dask(resolution) or np.any(self.resolution):
             vars(self)["_recording"] = WHOLE_STEPS
             if not is_lazy:
-                _check_steps(self.mu, self.phi, self.p, self.resolution)
+                _with_steps(self.mu, self.phi, self.p, self.resolution)
 
     @classmethod
     def _unchecked(
@@ -86,8 +86,13 @@ class Tweedie:
             mu, weights = (_by_row(partial(_weighted, k), *given) for k in range(2))
             phi = phi / weights
         law = cls(mu, phi, p, recording.steps(weights))
-        vars(law).update(_recording=recording, _labelled=labelled)
-        return law
+        vars(law)["_labelled"] = labelled
+        return law._like(recording)
+
+    def _like(self, recording: Recording) -> Tweedie:
+        """Completes a new law with what its resolution does not say, such as a second rounding."""
+        vars(self)["_recording"] = recording
+        return self
 
     @classmethod
     def from_poisson_gamma(
@@ -269,19 +274,19 @@ def _refuse(name: str, values: Any, bad: Any, rule: str) -> None:
 
 def _of_steps(method: Any, finer: float, x: Floats, *parameters: Floats, **options: Any) -> Any:
     latent, phi, p, step = parameters
-    return method(Steps(latent, phi, p, step, finer), x, **options)
+    return method(Steps(latent, phi, p, np.nan_to_num(step, nan=1), finer), x, **options)
 
 
-def _check_steps(mu: Any, phi: Any, p: Any, steps: Any) -> None:
-    np.broadcast(mu, phi, p, steps)
+def _with_steps(mu: Any, phi: Any, p: Any, steps: Any) -> tuple[Any, ...]:
+    """Checked parameters. The kernels refuse a missing step, so it becomes a missing mean."""
     rule = "it must be positive and finite, or 0 for every row"
     _refuse("resolution", steps, (steps <= 0) | np.isinf(steps), rule)
     _refuse("p", p, p <= 1, "a resolution needs p above 1; at p = 1, values are multiples of phi")
+    return mu + 0 * steps, phi, p, np.nan_to_num(steps, nan=1)
 
 
 def _latent_mean(recording: Recording, *parameters: Floats) -> Floats:
-    _check_steps(*parameters)
-    return recording.latent_mean(*parameters)
+    return recording.latent_mean(*_with_steps(*parameters))
 
 
 def _mean(_: None, mu: Floats, phi: Floats, p: Floats, steps: Floats) -> Floats:
@@ -291,8 +296,7 @@ def _mean(_: None, mu: Floats, phi: Floats, p: Floats, steps: Floats) -> Floats:
 def _variance(recording: Recording, mu: Floats, phi: Floats, p: Floats, steps: Floats) -> Floats:
     if not recording.step:
         return phi * mu**p + 0 * _mean(None, mu, phi, p, steps)
-    _check_steps(mu, phi, p, steps)
-    return recording.variance(mu, phi, p, steps)
+    return recording.variance(*_with_steps(mu, phi, p, steps))
 
 
 def _weighted(k: int, *arguments: Any) -> Floats:

@@ -15,6 +15,7 @@ from scipy import special
 
 from cytweedie.data.chunk import Floats
 from cytweedie.display import Summary
+from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import check_choice
 from cytweedie.profile import plot
@@ -139,6 +140,7 @@ class Profile:
     fit: Fit | None = None
     means_fixed: bool = False
     inference: bool = True  # False where the curve is not a likelihood, so has no interval
+    _had_weights: bool = False  # remembered once the rows are gone
 
     @property
     def resolution(self) -> float:
@@ -157,7 +159,33 @@ class Profile:
         """A copy that holds no rows. Its intervals and tests interpolate between many fits."""
         search = copy.copy(self._search)
         search.detach()
-        return replace(self, _search=search, _uncorrected=self.uncorrected_p)
+        return replace(
+            self, _search=search, _uncorrected=self.uncorrected_p, _had_weights=self._has_weights
+        )
+
+    @property
+    def _has_weights(self) -> bool:
+        rows: Any = self._search.likelihood
+        return self._had_weights if rows is None else rows.problem.coefficients.design.has_weights
+
+    def distribution(self, mu: Any, weights: Any = None) -> Tweedie:
+        """The distribution around any model's means, with this p, phi and recording.
+
+        After a profile with weights, give the rows' own, or 1. A row of zero weight gives NaN.
+
+        Examples
+        --------
+        >>> import cytweedie as tw
+        >>> counts = tw.Tweedie(3, 2, 1.5, resolution=1).rvs(5000, rng=0)
+        >>> tw.profile_power(counts, 3).distribution([1, 3]).ppf(0.9)
+        array([3., 7.])
+        """
+        if weights is None and self._has_weights:
+            raise ValueError(
+                "the profile had weights, so these rows need weights=; "
+                "pass weights=1 to describe rows of weight 1"
+            )
+        return Tweedie._as_recorded(self.recording, mu, self.phi, self.p, weights)
 
     def _is_robust(self, robust: Setting) -> bool:
         check_choice("robust", robust, (True, False, "auto"))

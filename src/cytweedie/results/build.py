@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from cytweedie._kernels import passes
 from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.distribution.density import loglik
@@ -16,7 +17,7 @@ from cytweedie.results.fit import Fit
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.problem import Problem, RemainingRows
 from cytweedie.solver.solve import EXACT_FIT, ProfilePoint
-from cytweedie.solver.sums import DataSummary, LinearPredictor
+from cytweedie.solver.sums import DataSummary, DesignSums, LinearPredictor, Request, slices
 
 COVARIANCES = ("pearson", "ml", "robust")
 EXACT_VALUES = Recording()
@@ -42,7 +43,10 @@ def build_fit(
     kinds = [Sum.EXPECTED, Sum.SQUARED_SCORE][: 1 + (cov == "robust")]
     if cov == "robust":
         kinds.append(Sum.OBSERVED)
-    sums, *robust = linear.add_up(problem.rows, [linear.request(kind, p, raw) for kind in kinds])
+    requests = [linear.request(kind, p, raw) for kind in kinds]
+    answers = problem.rows.reduce(_last_pass, linear, raw, requests)
+    totals, answers = answers[: 1 + len(raw)], answers[1 + len(raw) :].reshape(len(kinds), -1)
+    sums, *robust = (DesignSums._make([*answer[:5].tolist(), answer]) for answer in answers)
     deviance, pearson = 2 * sums.half_deviance, sums.pearson
     information = active.matrix((robust[1] if robust else sums).products)
     if penalty is not None:
@@ -72,7 +76,9 @@ def build_fit(
     else:
         covariance = covariance.scaled(pearson_phi if cov == "pearson" else phi)
     zero_groups = None
+    balance = float(totals[0]) / summary.y.total if summary.y.total else math.nan
     if isinstance(problem.rows, RemainingRows):
+        totals = problem.rows.whole.reduce(_totals, linear, None)
         zero_groups = ZeroGroups.of(problem.rows.whole, problem.coefficients, raw, p)
     return Fit(
         p=p,
@@ -89,11 +95,40 @@ def build_fit(
         p_estimated=p_estimated,
         recording=recording,
         corrections=corrections,
+        balance=balance if math.isfinite(balance) else math.nan,
+        _exposures=totals[1:].copy(),
         _coefficients=problem.coefficients,
         _beta=point.beta,
         _covariance=covariance,
         _zero_groups=zero_groups,
     )
+
+
+def _last_pass(
+    chunk: Chunk, linear: LinearPredictor, raw: Floats, requests: list[Request]
+) -> Floats:
+    sums = passes.add_sums(chunk, linear.layout, linear.centres, linear.link, requests)
+    return np.concatenate([_totals(chunk, linear, raw), sums])
+
+
+def _totals(chunk: Chunk, linear: LinearPredictor, raw: Floats | None) -> Floats:
+    """The weighted sum of the means, and then the weight in each raw column but the dense ones."""
+    layout = linear.layout
+    totals = np.zeros(1 + layout.n_raw)
+    exposures = totals[1:]
+    for part in slices(chunk):
+        columns, weights, counts = part.columns, part.weights, part.frequencies
+        mass = weights if counts is None else counts * (1 if weights is None else weights)
+        if raw is not None:
+            mu = linear.means(part, raw)
+            totals[0] += mu.sum() if mass is None else np.einsum("i,i", mu, mass)
+        exposures[0] += len(part.y) if mass is None else mass.sum()
+        if columns.sparse is not None:
+            sparse = slice(1 + layout.n_dense, layout.category_starts[0])
+            exposures[sparse] += (np.ones(len(part.y)) if mass is None else mass) @ columns.sparse
+        for k, codes in enumerate(columns.codes):
+            exposures[layout.cells(k)] += np.bincount(codes, mass, columns.cells[k])
+    return totals
 
 
 def _require_variation(summary: DataSummary, deviance: float, p: float, rank: int) -> None:

@@ -95,6 +95,30 @@ class Covariance:
         r = len(self.inner.corner)
         return x[:, :r].toarray() - x[:, r:] @ self.multipliers, x[:, r:]
 
+    def variances_of_sums(self, x: sparse.csr_array) -> Floats:
+        """`variances` for rows that may involve any number of levels."""
+        inner, variances = self.inner, np.empty(x.shape[0])
+        step = NUMBERS_AT_ONCE // (len(inner.corner) + 1) + 1
+        for start in range(0, x.shape[0], step):
+            first, levels = self._in_inner_terms(x[start : start + step])
+            shared = np.einsum("ni,ni->n", first @ inner.corner + 2 * levels @ inner.cross, first)
+            variances[start : start + step] = shared + levels.power(2) @ inner.tail
+        return np.maximum(variances, 0)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Floats:
+        """Columns of normal errors with this covariance, which may be singular."""
+        inner, r = self.inner, len(self.inner.corner)
+        normal = rng.standard_normal((r + len(inner.tail), size))
+        levels = np.sqrt(inner.tail)[:, None] * normal[r:]
+        slopes = inner.cross / np.where(inner.tail > 0, inner.tail, np.inf)[:, None]
+        # In units of each error, so that a covariate's own units cost no digits.
+        unit = np.sqrt(inner.corner.diagonal().clip(np.finfo(float).tiny))
+        values, axes = np.linalg.eigh(
+            (inner.corner - inner.cross.T @ slopes) / unit / unit[:, None]
+        )
+        corner = (unit[:, None] * axes * np.sqrt(values.clip(0))) @ normal[:r] + slopes.T @ levels
+        return np.concatenate([corner, levels - self.multipliers @ corner])
+
     def dense(self, x: sparse.csr_array) -> Floats:
         """x cov x', in full."""
         r, inner = len(self.inner.corner), self.inner

@@ -6,6 +6,7 @@ import math
 import os
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from scipy import special
 from cytweedie.data.chunk import Floats
 from cytweedie.data.pairing import column, is_dask
 from cytweedie.display import Summary, Table
+from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Result, Seed
-from cytweedie.errors import require
 from cytweedie.results import storage, tables
 from cytweedie.results.covariance import Covariance
 from cytweedie.results.prediction import Parameters, Predictor
@@ -71,6 +72,9 @@ class Fit:
     resolution, rounded_totals, recording
         As in `Profile`. If the likelihood was that of rounded values, then `predict_zero`,
         quantiles, simulations and quantile residuals are those of rounded values too.
+    balance : float
+        The training rows' predicted total over their observed total, both weighted. NaN in a fit
+        that was saved as version 1.
     corrections : tuple of str
         Which of "rounding", "adjustment" and "misfit" were applied, as in `Profile`.
 
@@ -101,6 +105,8 @@ class Fit:
     _covariance: Covariance
     _zero_groups: ZeroGroups | None = None
     corrections: tuple[str, ...] = ()
+    balance: float = math.nan
+    _exposures: Floats | None = None  # the total weight in each raw column that is an indicator
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the cached `cov`, which may be huge."""
@@ -174,12 +180,14 @@ class Fit:
         Further rows at the end name the empty and the all-zero cells that have no coefficient of
         their own. If those make some coefficient infinite, as an all-zero base level does, then a
         row marked "among the other rows" gives the value that takes its place outside them.
+
+        `term` and `level` name what a row is about, and `exposure` is that level's total weight.
         """
-        z = normal_score(level)
-        return tables.coefficient_table(self._coefficients, self._beta, self._covariance, z)
+        estimates = (self._coefficients, self._beta, self._covariance, self._exposures)
+        return tables.coefficient_table(*estimates, normal_score(level))
 
     def term_tests(self) -> Table:
-        """For each term, the Wald test that all its coefficients are zero."""
+        """For each term, the Wald test that its coefficients are zero. See `GLM.term_tests` too."""
         return tables.term_tests(self._coefficients, self._beta, self._covariance)
 
     def summary(self) -> Summary:
@@ -196,6 +204,8 @@ class Fit:
             "AIC, BIC": f"{self.aic:.2f}, {self.bic:.2f}",
             "standard errors": f"{STANDARD_ERRORS[self.cov_type]}; 95% intervals",
         }
+        if not math.isnan(self.balance):
+            facts["balance"] = f"{self.balance:.4f} (predicted over observed total)"
         if self.ridge:
             facts["ridge"] = f"{self.ridge:g}"
         notes = self._coefficients.notes()
@@ -233,14 +243,80 @@ class Fit:
     ) -> Result:
         """The q-quantile of each new row's response; a list of q gives a column for each."""
         question = partial(Predictor.quantile, q=q)
-        return self._ask(question, X, offset, self._weights(weights), n_outputs=np.size(q))
+        found = self._ask(question, X, offset, self._weights(weights), n_outputs=np.size(q))
+        return _as_columns(found) if np.ndim(q) else found
+
+    def distribution(self, X: Any, *, offset: Any = None, weights: Any = None) -> Tweedie:
+        """The distribution of each new row's response, at the estimates.
+
+        Examples
+        --------
+        >>> import cytweedie as tw
+        >>> fit = tw.GLM([0, 0, 0, 1, 1, 1], [0, 1.1, 1.9, 0, 3.3, 8.7]).fit(1.5)
+        >>> fit.distribution([0, 1]).limited_mean(2).round(2)
+        array([0.69, 1.38])
+        """
+        rows = self._ask(Predictor.parameters, X, offset, self._weights(weights), n_outputs=3)
+        mu, phi, steps = (column(rows, k) for k in range(3))
+        return Tweedie(mu, phi, self.p, steps if self.resolution else 0)._like(self.recording)
+
+    def predict_total(
+        self, X: Any, *, by: Any = None, offset: Any = None, weights: Any = None
+    ) -> Table:
+        """The sum of weight times mean over new rows, with its errors.
+
+        `se` is from the coefficients' covariance. `prediction_se` adds the variance of the total
+        that will be observed, at that covariance's phi, or else that of recorded values. `by` is a
+        column's name, a vector, or a list of either. Rows of zero weight are left out.
+
+        Examples
+        --------
+        >>> import cytweedie as tw
+        >>> fit = tw.GLM([0, 0, 0, 1, 1, 1], [0, 1.1, 1.9, 0, 3.3, 8.7]).fit(1.5)
+        >>> fit.predict_total([0, 1, 1], by=["old", "new", "new"])
+        group  total    se  prediction_se
+        new      8.0   4.2            6.7
+        old     1.00  0.74            1.5
+        """
+        from cytweedie.results.groups import totals
+
+        return totals(self._parameters, X, by, offset, self._weights(weights))
+
+    def calibration(
+        self, X: Any, y: Any = None, *, by: Any = None, offset: Any = None, weights: Any = None
+    ) -> Any:
+        """A table of actual against expected means and shares of zeros, with a `plot` method.
+
+        `by` is as in `predict_total`. Without it the rows are put in order of their predictions
+        and cut into tenths of the exposure, with equal predictions kept together.
+        """
+        from cytweedie.results.calibration import calibration
+
+        y = self._coefficients.design.response if y is None else y
+        return calibration(self._parameters, X, y, by, offset, self._weights(weights))
 
     def simulate(
-        self, X: Any, *, offset: Any = None, weights: Any = None, rng: Seed = None
+        self,
+        X: Any,
+        *,
+        size: int | None = None,
+        uncertainty: bool = False,
+        offset: Any = None,
+        weights: Any = None,
+        rng: Seed = None,
     ) -> Result:
-        """One random response for each new row."""
+        """A random response for each new row; `size` of them make a column each.
+
+        With `uncertainty`, each column has its own coefficients, drawn from their normal
+        approximation. phi and p stay fixed.
+        """
+        if not (size is None or (isinstance(size, Integral) and size > 0)):
+            raise ValueError(f"size must be a positive whole number of simulations, not {size!r}")
         weights, rng = self._weights(weights), np.random.default_rng(rng)
-        return self._ask(Predictor.simulate, X, offset, weights, rng=rng)
+        errors = self._covariance.draw(size or 1, rng) if uncertainty else None
+        question = partial(Predictor.simulate, size=size, errors=errors)
+        draws = self._ask(question, X, offset, weights, n_outputs=size or 1, rng=rng)
+        return draws if size is None else _as_columns(draws)
 
     def residuals(
         self,
@@ -266,16 +342,13 @@ class Fit:
         return self._ask(question, X, offset, weights, y, rng=np.random.default_rng(rng))
 
     def plot_qq(self, X: Any, y: Any = None, *, ax: Any = None, **options: Any) -> Any:
-        """A normal Q-Q plot of the quantile residuals; `options` go to `residuals`."""
-        residuals = np.sort(np.asarray(self.residuals(X, y, kind="quantile", **options)))
-        residuals = residuals[~np.isnan(residuals)]
-        expected = special.ndtri((np.arange(len(residuals)) + 0.5) / len(residuals))
-        if ax is None:
-            ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
-        ax.axline((0, 0), slope=1, color="0.5", linewidth=1)
-        ax.plot(expected, residuals, ".", markersize=4, rasterized=len(residuals) > 5000)
-        ax.set(xlabel="normal quantile", ylabel="quantile residual")
-        return ax
+        """A normal Q-Q plot of the quantile residuals; `options` go to `residuals`.
+
+        If the model is right, each residual is inside the envelope 95% of the time.
+        """
+        from cytweedie.results.plots import quantile_quantile
+
+        return quantile_quantile(np.asarray(self.residuals(X, y, kind="quantile", **options)), ax)
 
     def design(self, X: Any, *, sparse: bool = False) -> Any:
         """The design matrix of new rows in memory, with a column for each of `names`."""
@@ -306,7 +379,9 @@ class Fit:
         # The likelihood of counts is Poisson's, whatever Pearson's phi is.
         phi = 1.0 if self.p == 1 and math.isfinite(self.loglik) else self.phi
         estimates = (self._coefficients, self._beta, self._covariance, self._zero_groups)
-        return Parameters(*estimates, self.p, phi, self.recording)
+        of_errors = self.phi if self.cov_type == "ml" else self.pearson_phi
+        inflation = 1.0 if self.resolution else of_errors / phi
+        return Parameters(*estimates, self.p, phi, self.recording, inflation)
 
     def _ask(
         self,
@@ -324,6 +399,13 @@ class Fit:
         seed = None if rng is None else int(rng.integers(1 << 63))
         answer = partial(_answer, self._parameters, question, seed)
         return map_partitions(answer, X, *vectors, n_outputs=n_outputs)
+
+
+def _as_columns(result: Result) -> Result:
+    """On Dask a single column comes as a vector."""
+    if result.ndim == 2:
+        return result
+    return result.to_frame() if hasattr(result, "to_frame") else result[:, None]
 
 
 def _answer(

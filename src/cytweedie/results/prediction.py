@@ -30,6 +30,7 @@ class Parameters:
     p: float
     phi: float  # of the law that the likelihood describes, which for counts is Poisson's
     recording: Recording
+    inflation: float  # the phi of `covariance`, over that; 1 for recorded values
 
 
 class Predictor:
@@ -114,14 +115,33 @@ class Predictor:
             self._refuse(~(mu >= 0), f"the {link} link gives no valid mean for")
         return mu
 
+    def mean_slope(self) -> Floats:
+        """The mean's derivative in the linear predictor; 0 in an all-zero level."""
+        mu, link = self.mean(), self.linear.link
+        with np.errstate(divide="ignore"):
+            slope = mu if link == 0 else mu ** (1 - link) / link
+        return slope if self.depth is None else np.where(self.depth > 0, 0, slope)
+
+    def exposure(self) -> Floats:
+        return np.ones(len(self.eta)) if self.weights is None else self.weights
+
+    def phi(self) -> Any:
+        """Of each row at weight 1: a number, or a vector."""
+        return self.fit.phi
+
+    def slices(self) -> list[slice]:
+        """Enough rows to pay for reading the covariance, but no copy of them all."""
+        step = 8 * NUMBERS_AT_ONCE // (8 + len(self.columns.dense))
+        return [slice(start, start + step) for start in range(0, len(self.eta), step)]
+
+    def matrix(self, rows: slice) -> Any:
+        """Sparse, with a column for each estimated coefficient."""
+        return self.linear.matrix(self.columns.take(rows))[:, self.fit.coefficients.raw]
+
     def eta_variance(self) -> Floats:
-        columns, raw = self.columns, self.fit.coefficients.raw
-        # Enough rows to pay for reading the covariance, but no copy of them all.
-        step = 8 * NUMBERS_AT_ONCE // (8 + len(columns.dense))
-        variance = np.empty(columns.n_rows)
-        for start in range(0, columns.n_rows, step):
-            x = self.linear.matrix(columns.take(slice(start, start + step)))[:, raw]
-            variance[start : start + step] = self.fit.covariance.variances(x)
+        variance = np.empty(len(self.eta))
+        for rows in self.slices():
+            variance[rows] = self.fit.covariance.variances(self.matrix(rows))
         return variance
 
     def interval(self, z: float) -> Floats:
@@ -142,9 +162,21 @@ class Predictor:
                 )
         return ends
 
-    def law(self) -> Tweedie:
-        fit = self.fit
-        return Tweedie._as_recorded(fit.recording, self.mean(), fit.phi, fit.p, self.weights)
+    def law(self, mu: Floats | None = None) -> Tweedie:
+        """Around the fitted means, or around others whose last axis is the rows."""
+        fit, weights = self.fit, self.weights
+        phi = self.phi() if weights is None else self.phi() / weights
+        mu = self.mean() if mu is None else mu
+        return Tweedie._unchecked(mu, phi, fit.p, fit.recording.steps(weights), fit.recording)
+
+    def parameters(self) -> Floats:
+        """A column each for the law's mu, phi and resolution."""
+        law = self.law()
+        return np.column_stack(np.broadcast_arrays(law.mu, law.phi, law.resolution))
+
+    def variance(self) -> Floats:
+        """Of each response, at the phi that the coefficients' errors have."""
+        return self.fit.inflation * self.law().var()
 
     def zero(self) -> Floats:
         return self.law().cdf(0.0) if self.fit.p else np.zeros(len(self.mean()))
@@ -152,11 +184,32 @@ class Predictor:
     def quantile(self, q: Any) -> Floats:
         return self.law().ppf(np.asarray(q)[..., None]).T
 
-    def simulate(self, rng: np.random.Generator) -> Floats:
-        return self.law().rvs(rng=rng)
+    def simulate(self, size: int | None, errors: Floats | None, rng: np.random.Generator) -> Floats:
+        """`errors` of the coefficients have a column for each simulation."""
+        mu = self.mean() if errors is None else self._perturbed_means(errors)
+        draws = self.law(mu).rvs((size or 1, len(self.eta)), rng)
+        return draws[0] if size is None else draws.T
+
+    def _perturbed_means(self, errors: Floats) -> Floats:
+        self.mean()
+        eta = np.tile(self.eta, (errors.shape[1], 1))
+        for rows in self.slices():
+            eta[:, rows] += (self.matrix(rows) @ errors).T
+        mu = inverse_link(eta.clip(0) if self._needs_positive_eta else eta, self.linear.link)
+        if self.depth is not None:
+            mu[:, self.depth > 0] = 0
+        self._refuse(
+            (np.isinf(mu) | ((mu == 0) & (self.fit.p >= 2))).any(axis=0),
+            "the coefficients are so uncertain that some draws give no valid mean for",
+            ". Leave uncertainty out, or use the log link",
+        )
+        return mu
+
+    def response(self, y: Any) -> Floats:
+        return self.design.vector(self.X, y, "y", mask=self.mask)
 
     def residuals(self, y: Any, kind: str, rng: np.random.Generator) -> Floats:
-        y = self.design.vector(self.X, y, "y", mask=self.mask)
+        y = self.response(y)
         if kind == "quantile":
             return self.law().quantile_residuals(y, rng)
         mu, p, weights = self.mean(), self.fit.p, 1.0 if self.weights is None else self.weights

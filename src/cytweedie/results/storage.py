@@ -67,6 +67,7 @@ FIGURES: dict[str, Check] = {
     "cov_type": lambda name: name in ("pearson", "ml", "robust"),
     "ridge": _is_not_negative,
     "p_estimated": _is_flag,
+    "balance": lambda value: value is None or _is_number(value),
     "corrections": lambda names: type(names) is list and all(type(n) is str for n in names),
 }
 RECORDING: dict[str, Check] = {
@@ -102,6 +103,7 @@ def write(fit: dict[str, Any], path: str | os.PathLike[str]) -> None:
             "tail": inner.tail,
             "multipliers": multipliers,
         },
+        "exposures": fit["_exposures"],
         "unseen": list(coefficients.unseen.items()),
         "aliasing": coefficients.aliasing and _probe_to_json(coefficients.aliasing),
         "all_zero": {
@@ -198,12 +200,15 @@ def _figures(saved: Any, checks: dict[str, Check]) -> dict[str, Any]:
 
 def _fields(document: Any, trusted: bool) -> dict[str, Any]:
     coefficients = _coefficients(document, design_from_json(document["design"], trusted))
-    groups = document["all_zero"]["groups"]
+    groups, exposures = document["all_zero"]["groups"], document["exposures"]
+    if exposures is not None:
+        exposures = values.numbers(exposures, coefficients.linear.layout.n_raw, "exposures")
     return _figures(document["figures"], FIGURES) | {
         "recording": Recording(**_figures(document["recording"], RECORDING)),
         "_coefficients": coefficients,
         "_beta": values.numbers(document["coef"], len(coefficients.positions), "coef"),
         "_covariance": _covariance(document["covariance"], coefficients),
+        "_exposures": exposures,
         "_zero_groups": None if groups is None else _zero_groups(groups),
     }
 

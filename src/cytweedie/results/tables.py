@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from cytweedie.data.chunk import Floats
+from cytweedie.design import Design
 from cytweedie.display import Table
 from cytweedie.results.covariance import Covariance
 from cytweedie.solver.problem import CoefficientMap
 
-Row = tuple[str, float, float]  # a name, a coefficient and its standard error
+# A coefficient's name or a cell's label, a remark on it, a value and its standard error.
+Row = tuple[str, str, float, float]
 REMAINING = "among the other rows"
+TWO_DECIMALS = 0.1  # the error that prints a test statistic as is usual
 
 
 def standard_errors(coefficients: CoefficientMap, covariance: Covariance) -> Floats:
@@ -52,24 +57,61 @@ def _exceptions(
     coded = set(cells.values())
     for k, unseen in coefficients.unseen.items():
         empty = (design.categories[k].labels[cell] for cell in unseen)
-        yield from ((f"{x} (no rows)", math.nan, math.nan) for x in empty if x not in coded)
+        yield from ((x, "no rows", math.nan, math.nan) for x in empty if x not in coded)
 
     to_zero = -math.inf if coefficients.linear.link >= 0 else math.inf
     shown = bases | {cells.get(k, design.names[k]) for k, x in limits.items() if x == to_zero}
     separated = set(coefficients.separated)
     yield from (
-        (f"{x} (all zero)", to_zero, math.nan) for x in coefficients.separated if x not in shown
+        (x, "all zero", to_zero, math.nan) for x in coefficients.separated if x not in shown
     )
     remaining = coefficients.of_remaining_rows(beta)
     for k in sorted(limits):
         if not math.isnan(remaining[k]):
-            yield f"{design.names[k]} ({REMAINING})", remaining[k], se[k]
+            yield design.names[k], REMAINING, remaining[k], se[k]
         elif k in cells and cells[k] not in separated:
-            yield f"{cells[k]} (base {REMAINING})", 0.0, math.nan
+            yield cells[k], f"base {REMAINING}", 0.0, math.nan
+
+
+def _subjects(design: Design, exposures: Floats | None) -> dict[str, tuple[str, str, float]]:
+    """The term, the level and the exposure for each coefficient's name and each cell's label."""
+    encoding, first_cell = design.encoding, 1 + design.n_dense + design.n_sparse
+    terms = {k: term for term, positions in design.terms.items() for k in positions}
+
+    def joint(choices: list[list[str]]) -> list[str]:
+        parts = itertools.product(*choices[::-1])  # the first varies fastest
+        return [":".join(filter(None, part[::-1])) for part in parts]
+
+    def exposure(raw: int) -> float:
+        return math.nan if exposures is None else exposures[raw]
+
+    levels, is_group, cells = [""] * encoding.intercept, [True] * encoding.intercept, []
+    for product in encoding.products:
+        every = [list(map(str, encoding.levels.get(c.factor, ()))) for c in product.codings]
+        levels += joint(
+            [
+                [own[k] for k in c.picks] if c.is_indicator else [""] * len(c.names)
+                for c, own in zip(product.codings, every, strict=True)
+            ]
+        )
+        indicates = product.scale == 1 and all(c.is_indicator for c in product.codings)
+        is_group += [indicates] * product.width
+        cells += joint(every) if product.storage == "codes" else []
+    labels = [(category.term, label) for category in design.categories for label in category.labels]
+    subjects = {
+        label: (term, cells[k], exposure(first_cell + k)) for k, (term, label) in enumerate(labels)
+    }
+    for k, (name, raw) in enumerate(zip(design.names, design.raw_index, strict=True)):
+        subjects[name] = (terms.get(k, name), levels[k], exposure(raw) if is_group[k] else math.nan)
+    return subjects
 
 
 def coefficient_table(
-    coefficients: CoefficientMap, beta: Floats, covariance: Covariance, z: float
+    coefficients: CoefficientMap,
+    beta: Floats,
+    covariance: Covariance,
+    exposures: Floats | None,
+    z: float,
 ) -> Table:
     coef, errors = coefficients.for_user(beta), standard_errors(coefficients, covariance)
     is_log = coefficients.linear.link == 0
@@ -78,19 +120,32 @@ def coefficient_table(
     for k, name in enumerate(coefficients.design.names):
         if k in bases:
             value = -math.inf if bases[k] in coefficients.separated else 0.0
-            rows.append((f"{bases[k]} (base)", value, math.nan))
-        rows.append((name, coef[k], errors[k] if math.isfinite(coef[k]) else math.nan))
+            rows.append((bases[k], "base", value, math.nan))
+        rows.append((name, "", coef[k], errors[k] if math.isfinite(coef[k]) else math.nan))
     rows += _exceptions(coefficients, beta, errors, set(bases.values()))
 
-    coef, se = np.array([row[1:] for row in rows]).reshape(-1, 2).T
+    coef, se = np.array([row[2:] for row in rows]).reshape(-1, 2).T
     low, high = coef - z * se, coef + z * se
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-        table = Table(name=[row[0] for row in rows], coef=coef, se=se, z=coef / se)
+        names = [f"{name} ({remark})" if remark else name for name, remark, *_ in rows]
+        table = Table(name=names, coef=coef, se=se, z=coef / se)
         table.update(p_value=2 * special.ndtr(-np.abs(coef / se)), low=low, high=high)
+        precision = dict.fromkeys(("coef", "se", "low", "high"), se)
         if is_log:
-            table.update(
-                relativity=np.exp(coef), relativity_low=np.exp(low), relativity_high=np.exp(high)
-            )
+            for name, values in {"": coef, "_low": low, "_high": high}.items():
+                table[f"relativity{name}"] = np.exp(values)
+                precision[f"relativity{name}"] = np.exp(values) * np.minimum(se, 1)
+    table.errors = precision | {"z": np.full(len(rows), TWO_DECIMALS), "p_value": table["p_value"]}
+    subjects = _subjects(coefficients.design, exposures)
+    about = [subjects.get(row[0], ("", "", math.nan)) for row in rows]
+    table.update(term=[row[0] for row in about], level=[row[1] for row in about])
+    table.update(exposure=np.array([row[2] for row in about]))
+    return table
+
+
+def table_of_tests(terms: list[str], df: Any, statistic: Floats) -> Table:
+    table = Table(term=terms, df=df, statistic=statistic, p_value=special.chdtrc(df, statistic))
+    table.errors = {"statistic": np.full(len(terms), TWO_DECIMALS), "p_value": table["p_value"]}
     return table
 
 
@@ -105,9 +160,7 @@ def term_tests(coefficients: CoefficientMap, beta: Floats, covariance: Covarianc
     statistic = np.array(
         [covariance.wald(matrix[kept], coef[kept]) if kept else math.nan for kept in tested]
     )
-    return Table(
-        term=list(terms), df=df, statistic=statistic, p_value=special.chdtrc(df, statistic)
-    )
+    return table_of_tests(list(terms), df, statistic)
 
 
 def describe_rows(n_rows: float, n_left_out: int) -> str:
@@ -117,4 +170,7 @@ def describe_rows(n_rows: float, n_left_out: int) -> str:
 
 def brief_table(table: Table) -> Table:
     """A coefficient table that is narrow enough for a summary."""
-    return Table({name: table[name] for name in table if not name.startswith("relativity_")})
+    left_out = ("relativity_low", "relativity_high", "term", "level", "exposure")
+    brief = Table({name: table[name] for name in table if name not in left_out})
+    brief.errors = table.errors
+    return brief

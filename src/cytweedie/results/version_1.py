@@ -48,7 +48,7 @@ def migrated(old: Any, triangle: Triangle) -> dict[str, Any]:
     recording = {"step": figures["resolution"], "of_totals": figures["rounded_totals"]}
     saved_values.check(old["centred_covariance"] == [], "the covariance")
     return {
-        "figures": figures | {"corrections": []},
+        "figures": figures | {"corrections": [], "balance": None},
         # Means were those of the variable behind the rounding.
         "recording": recording | {"precision": 0.0, "gain": 1.0, "keeps_mean": False},
         "link": old["link"],
@@ -58,6 +58,7 @@ def migrated(old: Any, triangle: Triangle) -> dict[str, Any]:
         "estimated": old["estimated"],
         "coef": old["centred_coef"],
         "covariance": _covariance(triangle, old["estimated"], design),
+        "exposures": None,
         "unseen": old["unseen"],
         "aliasing": None,
         "all_zero": {
