@@ -177,9 +177,11 @@ def test_dask_gives_the_same_values_lazily(resolution, is_shuffled):
     questions = [
         lambda law, _: law.var(),
         lambda law, _: law.poisson_gamma()[0],
+        lambda _, x: tw.Tweedie.from_poisson_gamma(x, 2, 3, resolution=resolution).mean(),
         lambda law, x: law.ppf(x),
         lambda law, x: law.crps(x),
     ]
     for ask in questions:
         assert_allclose(np.sort(ask(ours, lazy.x).compute()), np.sort(ask(theirs, frame.x)))
+    assert len(pickle.loads(pickle.dumps(ours)).mu) == 12
     assert len(ours.rvs(rng=0).compute()) == 12

@@ -208,12 +208,15 @@ def test_dask_gives_the_same_tables(is_shuffled):
     questions = [
         lambda rows: FIT.predict_total(rows),
         lambda rows: FIT.predict_total(rows, by=["shop", rows["zone"]]),
+        lambda rows: FIT.predict_total(rows, by=rows[["zone", "shop"]]),
         lambda rows: OF_COUNTS.fit.calibration(rows),
     ]
     for ask in questions:
         pd.testing.assert_frame_equal(ask(lazy).to_pandas(), ask(NEW).to_pandas())
     scores = [OF_COUNTS.fit.distribution(rows).crps(rows["y"]) for rows in (lazy, NEW)]
     assert_allclose(np.sort(scores[0].compute()), np.sort(scores[1]), rtol=1e-6)
+    zeros = [OF_COUNTS.distribution(rows["x"], 1).cdf(0) for rows in (lazy, NEW)]
+    assert_allclose(np.sort(zeros[0].compute()), np.sort(zeros[1]), rtol=1e-6)
     assert FIT.simulate(lazy, size=1, rng=0).compute().shape == (len(NEW), 1)
     draws = FIT.simulate(lazy, size=2, uncertainty=True, weights=1e14, rng=0).compute()
     in_memory = FIT.simulate(NEW, size=2, uncertainty=True, weights=1e14, rng=0)

@@ -53,8 +53,11 @@ class Tweedie:
     _labelled: Any = None  # a pandas parameter, whose index an argument's must not contradict
 
     def __init__(
-        self, mu: ArrayLike, phi: ArrayLike, p: ArrayLike, resolution: ArrayLike = 0
+        self, mu: ArrayLike, phi: ArrayLike, p: ArrayLike, resolution: ArrayLike | None = 0
     ) -> None:
+        if mu is None or phi is None or p is None:
+            raise TypeError("mu, phi and p must be numbers, not None")
+        resolution = 0 if resolution is None else resolution
         (_, mu, phi, p, resolution), is_lazy = pair(None, mu, phi, p, resolution)
         if not is_lazy:
             tails.isf(1.0, mu, phi, p)  # refuses impossible parameters
@@ -122,6 +125,10 @@ class Tweedie:
             _by_row(partial(_to_jumps, k), self._latent, self.phi, self.p) for k in range(3)
         )
         return rate, shape, scale
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without a lazy latent mean, whose graph plain pickle cannot hold."""
+        return {k: v for k, v in vars(self).items() if not (k == "_latent" and is_dask(v))}
 
     def __repr__(self) -> str:
         def shown(value: Any) -> str:
@@ -252,9 +259,11 @@ def _by_row(function: Callable[..., Any], *arguments: Any, **options: Any) -> Re
     """An element-wise function of arrays in memory, or of each block of Dask collections."""
 
     def of_block(*block: Any, rng: Seed = None) -> Result:
-        arrays = (None if value is None else _floats(value) for value in block)
+        arrays = [None if value is None else _floats(value) for value in block]
         with np.errstate(all="ignore"):
-            return np.asarray(function(*arrays, **dict.fromkeys(options, rng)))[()]
+            result = np.asarray(function(*arrays, **dict.fromkeys(options, rng)))
+        # Dask expects a value for every row, even of a result that is the same for all.
+        return np.array(np.broadcast_arrays(result, *arrays)[0]) if is_lazy else result[()]
 
     arguments, is_lazy = pair(*arguments)
     if not is_lazy:

@@ -197,7 +197,9 @@ class Steps:
         while len(rows := np.flatnonzero(x < last)):
             feature = np.exp((log_unit + p * np.log(x)) / 2)
             # The density may be singular at 0, so a panel reaches at most four times as far out.
-            width = 6 * np.minimum(feature, np.maximum(x, 2 * ramp) / np.maximum(p, 2))
+            # Above p = 2 it has a factor that bends within x / p, until (x / feature)^2 is nothing.
+            bend = np.where((x / feature) ** 2 > NEGLIGIBLE, np.maximum(p, 2), 2)
+            width = 6 * np.minimum(feature, np.maximum(x, 2 * ramp) / bend)
             width = np.minimum(width, (last - smooth) / 2)  # a far tail falls faster than a peak
             free = np.where(x < rise + length / 2, 0, fall - length / 2 - x)
             width = np.minimum(width, np.maximum(free, length / 3))

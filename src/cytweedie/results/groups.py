@@ -87,7 +87,7 @@ def split_keys(X: Any, by: Any) -> tuple[list[str], list[Any]]:
     keys = [] if by is None else [by]
     if getattr(by, "ndim", 1) == 2 or hasattr(type(by), "columns"):
         if is_dask(by) or not is_table(by):
-            keys = [column(by, k) for k in range(len(getattr(by, "columns", by.T[:, :0])))]
+            keys = [column(by, k) for k in range(by.shape[1])]
         else:
             table = open_table(by)
             return table.names(), [table.fetch(table.labels[name]) for name in table.names()]

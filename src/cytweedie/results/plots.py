@@ -28,7 +28,7 @@ def quantile_quantile(residuals: Floats, ax: Any) -> Any:
         even = np.linspace(expected[0], expected[-1], ENVELOPE_POINTS)
         k = np.unique(np.searchsorted(expected, even))
         ends = special.ndtri(special.betaincinv(k + 1, n - k, [[0.025], [0.975]]))
-        ax.fill_between(expected[k], *ends, color="0.85", label="95% of each residual's values")
+        ax.fill_between(expected[k], *ends, color="0.85")
     ax.axline((0, 0), slope=1, color="0.5", linewidth=1)
     ax.plot(expected, residuals, ".", markersize=4, rasterized=n > 5000)
     ax.set(xlabel="normal quantile", ylabel="quantile residual")
