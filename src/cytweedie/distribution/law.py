@@ -259,7 +259,7 @@ def _by_row(function: Callable[..., Any], *arguments: Any, **options: Any) -> Re
     """An element-wise function of arrays in memory, or of each block of Dask collections."""
 
     def of_block(*block: Any, rng: Seed = None) -> Result:
-        arrays = [None if value is None else _floats(value) for value in block]
+        arrays: list[Any] = [None if value is None else _floats(value) for value in block]
         with np.errstate(all="ignore"):
             result = np.asarray(function(*arrays, **dict.fromkeys(options, rng)))
         # Dask expects a value for every row, even of a result that is the same for all.
