@@ -14,16 +14,34 @@ from cytweedie.distribution.deviance import unit_deviance
 from cytweedie.distribution.tails import isf
 from cytweedie.distribution.types import Method
 from cytweedie.errors import check_choice, warn
-from cytweedie.profile.estimate import EXPECTED_PASSES, Options, build_profile, estimate, fit_at
+from cytweedie.profile.estimate import (
+    EXPECTED_PASSES,
+    Options,
+    build_profile,
+    estimate,
+    fit_at,
+    maximise_at,
+)
 from cytweedie.profile.result import Profile
 from cytweedie.progress import Progress, Setting
 from cytweedie.results.build import COVARIANCES
 from cytweedie.results.fit import Fit
-from cytweedie.solver.problem import Model
-from cytweedie.solver.solve import converged, fit_powers
+from cytweedie.solver.problem import Model, Problem
+from cytweedie.solver.solve import ProfilePoint, converged, fit_powers
 from cytweedie.solver.sums import link_exponent
 
 Covariance = Literal["pearson", "ml", "robust"]
+
+
+def _callers_variables() -> Mapping[str, Any]:
+    """Those of the code that called the function that calls this."""
+    caller = sys._getframe(2)
+    return ChainMap(dict(caller.f_locals), caller.f_globals)
+
+
+def _settle(problem: Problem, p: float) -> tuple[Problem, ProfilePoint]:
+    likelihood, point, _ = maximise_at(problem, p, Options())
+    return likelihood.settled(point), point
 
 
 class GLM:
@@ -45,6 +63,13 @@ class GLM:
         A number k means that mu^k is linear, and 0 means log.
     intercept : bool
         Whether to add one. It comes first among the coefficients.
+    dispersion : formula, matrix or table, optional
+        Covariates of log phi, such as "~ C(year)" in the columns of a table. An intercept is added.
+    counts : array_like or column name, optional
+        How many claims make up each response, for the joint likelihood of counts and amounts.
+    clusters : array_like or column name, optional
+        Labels of any type. Errors, tests and the interval for p then allow for any dependence
+        among the rows of a cluster.
     persist : bool or "auto"
         For Dask data, whether the workers keep the encoded rows between passes. By default they
         do if they have ample memory.
@@ -69,10 +94,16 @@ class GLM:
         offset: Any = None,
         link: str | float = "log",
         intercept: bool = True,
+        dispersion: Any = None,
+        counts: Any = None,
+        clusters: Any = None,
         persist: Setting = "auto",
     ) -> None:
         k = link_exponent(link)
         vectors = {"weights": weights, "frequencies": frequencies, "offset": offset}
+        vectors |= {"dispersion": dispersion, "counts": counts, "clusters": clusters}
+        if isinstance(dispersion, str):
+            vectors["context"] = _callers_variables()
         self._model = Model(*read_arrays(X, y, intercept=intercept, persist=persist, **vectors), k)
 
     @classmethod
@@ -85,6 +116,9 @@ class GLM:
         frequencies: Any = None,
         offset: Any = None,
         link: str | float = "log",
+        dispersion: Any = None,
+        counts: Any = None,
+        clusters: Any = None,
         persist: Setting = "auto",
         context: Mapping[str, Any] | None = None,
     ) -> GLM:
@@ -92,6 +126,9 @@ class GLM:
 
         Names that are not columns of `data` are looked up in `context`, by default the caller's
         variables. The other arguments are those of `GLM`.
+
+        Three kinds of term are penalised, by REML: `s(x, k=10)` is a cubic spline with k knots,
+        `te(x, z, k=5)` a surface, and `re(group)` a random intercept.
 
         Examples
         --------
@@ -101,16 +138,13 @@ class GLM:
         ['Intercept', 'zone[T.b]']
         """
         k = link_exponent(link)
-        if context is None:
-            caller = sys._getframe(1)
-            context = ChainMap(dict(caller.f_locals), caller.f_globals)
+        context = _callers_variables() if context is None else context
         vectors = {"weights": weights, "frequencies": frequencies, "offset": offset}
+        vectors |= {"dispersion": dispersion, "counts": counts, "clusters": clusters}
         model = cls.__new__(cls)
         model._model = Model(
             *read_formula(formula, data, context=context, persist=persist, **vectors), k
         )
-        if penalties := model._model.design.penalties:
-            raise ValueError(f"{penalties[0].term} is not supported: its penalty cannot be fitted")
         return model
 
     @property
@@ -126,6 +160,11 @@ class GLM:
     def __repr__(self) -> str:
         design = self._model.design
         return f"<GLM {design.formula or design.response} with {len(design.names)} coefficients>"
+
+    def _check_cov(self, cov: str) -> None:
+        check_choice("cov", cov, COVARIANCES)
+        if cov == "ml" and self._model.design.n_clusters:
+            raise ValueError("cov='ml' would ignore the clusters; leave out one or the other")
 
     def fit(
         self,
@@ -148,7 +187,7 @@ class GLM:
             The density behind phi and the log-likelihood.
         cov : {"pearson", "ml", "robust"}
             The coefficients' covariance: with Pearson's phi, as in R; with the maximum-likelihood
-            phi; or the sandwich.
+            phi; or the sandwich. With clusters it is always their sandwich, and "ml" is refused.
         ridge : float
             Minimise deviance / (2 sum of weights) + ridge |coef|^2 / 2, as scikit-learn's alpha
             does. The intercept is not penalised.
@@ -163,21 +202,24 @@ class GLM:
             If there is no converged fit to return.
         """
         options = Options(method, resolution=resolution, adjust=adjust)
-        check_choice("cov", cov, COVARIANCES)
+        self._check_cov(cov)
         p, ridge = float(p), float(ridge)
         isf(1.0, 1.0, 1.0, p)  # refuses a power that has no distribution
         with Progress(progress, "fitting", 8):
             fit = fit_at(self._model.estimable(p, ridge), p, options, cov, ridge)
-        warn(fit._coefficients.notes())
+        warn(fit._notes())
         return fit
 
     def coefficients(self, p: float, *, ridge: float = 0.0) -> Floats:
         """Only the coefficients of `fit`.
 
-        They need no likelihood, so p may be negative too, and the fit may be perfect.
+        They need no likelihood, so p may be negative too, and the fit may be perfect, unless
+        the model has penalised terms or a dispersion model.
         """
         unit_deviance(1.0, 1.0, p)  # refuses a power that has no deviance
         problem = self._model.problem(float(p), float(ridge))
+        if problem.is_joint:
+            return self.fit(p, progress=False).coef
         beta = converged(*fit_powers(problem, [float(p)], [], None)).beta
         warn(problem.coefficients.notes())
         return problem.coefficients.for_user(beta)
@@ -186,7 +228,8 @@ class GLM:
         """The score test of each term, given all the terms that do not contain it.
 
         Each is scaled by Pearson's phi of the fit without the term. On skewed data these keep
-        their level where Wald and likelihood-ratio tests do not.
+        their level where Wald and likelihood-ratio tests do not. With clusters they are
+        cluster-robust. Smooths and random intercepts are in every null model, and are not tested.
 
         Examples
         --------
@@ -199,7 +242,7 @@ class GLM:
         from cytweedie.results.score_tests import term_tests
 
         unit_deviance(1.0, 1.0, p)  # refuses a power that has no deviance
-        return term_tests(self._model, float(p))
+        return term_tests(self._model, float(p), _settle)
 
     def profile(
         self,
@@ -232,7 +275,7 @@ class GLM:
             As in `fit`.
         """
         options = Options(method, bounds, grid, resolution, adjust)
-        check_choice("cov", cov, COVARIANCES)
+        self._check_cov(cov)
         with Progress(progress, "profiling p", EXPECTED_PASSES):
             profile = build_profile(estimate(self._model.estimable(1.5), options), options, cov=cov)
         warn(profile.warnings)

@@ -94,7 +94,7 @@ def test_models_and_profiles_cross_processes():
 
 def test_every_plain_field_is_saved():
     public = {field.name for field in dataclasses.fields(tw.Fit) if field.name[0] != "_"}
-    assert public == {*storage.FIGURES, "recording"}
+    assert public == {*storage.FIGURES, "recording", "dispersion"}
     assert {field.name for field in dataclasses.fields(Recording)} == set(storage.RECORDING)
 
 

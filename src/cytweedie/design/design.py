@@ -335,13 +335,18 @@ class Design:
         columns = encoding.encode(self.source.factors(reader.data, rows, encoding.levels), rows)
         return columns, None if offset is None else reader.read(offset, "offset", rows)
 
+    def check_dispersion(self, Z: Any) -> None:
+        """Refuse new rows' covariates of log phi that are not wanted, or their absence."""
+        if self.dispersion is None and Z is not None:
+            raise ValueError("the model has one phi for all rows, so it takes no dispersion=")
+        if self.dispersion is not None and self.dispersion.formula is None and Z is None:
+            raise ValueError("the model was fitted with dispersion=, so new rows need it too")
+
     def encode_dispersion(self, X: Any, Z: Any = None, mask: Keep = None) -> Columns:
         """The covariates of log phi for the new rows in `mask`. A formula finds them in X."""
+        self.check_dispersion(Z)
         design = self.dispersion
-        if design is None:
-            raise ValueError("the model has one phi for all rows, so it takes no dispersion=")
-        if Z is None and design.formula is None:
-            raise ValueError("the model was fitted with dispersion=, so new rows need it too")
+        assert design is not None
         Z = X if Z is None else design.materialise(as_covariates(Z))
         reader = VectorReader.open(self.source, {"X": X, "dispersion": Z})
         data = Reader.open_dispersion(design.source, Z, reader.n_rows)

@@ -20,6 +20,7 @@ from cytweedie.solver.solve import EXACT_FIT, ProfilePoint
 from cytweedie.solver.sums import DataSummary, DesignSums, LinearPredictor, Request, slices
 
 COVARIANCES = ("pearson", "ml", "robust")
+SANDWICHES = {"robust": (Sum.SQUARED_SCORE, Sum.OBSERVED), "cluster": (Sum.OBSERVED,)}
 EXACT_VALUES = Recording()
 # Shares of a deviance's natural size. Residuals below the first are rounding error, and no
 # response that can be zero is as precise as the second, a millionth of its mean.
@@ -40,15 +41,15 @@ def build_fit(
     """One more pass at the maximum, for the deviance and the covariance."""
     linear, active, summary, p = problem.linear, problem.active, problem.summary, point.p
     raw, penalty = active.to_raw(point.beta), problem.penalty
-    kinds = [Sum.EXPECTED, Sum.SQUARED_SCORE][: 1 + (cov == "robust")]
-    if cov == "robust":
-        kinds.append(Sum.OBSERVED)
+    design = problem.coefficients.design
+    cov = "cluster" if design.n_clusters else cov
+    kinds = [Sum.EXPECTED, *SANDWICHES.get(cov, ())]
     requests = [linear.request(kind, p, raw) for kind in kinds]
     answers = problem.rows.reduce(_last_pass, linear, raw, requests)
     totals, answers = answers[: 1 + len(raw)], answers[1 + len(raw) :].reshape(len(kinds), -1)
     sums, *robust = (DesignSums._make([*answer[:5].tolist(), answer]) for answer in answers)
     deviance, pearson = 2 * sums.half_deviance, sums.pearson
-    information = active.matrix((robust[1] if robust else sums).products)
+    information = active.matrix((robust[-1] if robust else sums).products)
     if penalty is not None:
         information = penalty.added_to(information)
     factor = information.factor()
@@ -56,9 +57,14 @@ def build_fit(
     if factor is None:
         raise ConvergenceError(f"at p = {p!r} the information is singular to working precision")
     problem.require_precision(factor.least_remainder(information), p)
+    if design.penalties or design.dispersion or design.n_clusters:
+        from cytweedie.results import richer
     covariance = Covariance.inverse_of(factor)
     n_coef = float(len(point.beta))
-    if penalty is not None:
+    if design.penalties:  # by the expected information, so that AIC does not depend on `cov`
+        edf = richer.freedoms(problem, active.matrix(sums.products))
+        n_coef = float(edf.sum())
+    elif penalty is not None:
         shifts = penalty.to_user
         variances = covariance.diagonal() if shifts is None else covariance.variances(shifts)
         n_coef -= float(variances @ penalty.diagonal)
@@ -69,17 +75,29 @@ def build_fit(
         phi = pearson_phi if p == 1 else deviance / summary.count
         value = problem.rows.reduce(_closed_loglik, linear, raw, 1.0 if p == 1 else phi, p)
         value = value if math.isfinite(value) else math.nan
-    elif penalty is not None and not recording.step:
-        value = problem.rows.reduce(_closed_loglik, linear, raw, phi, p, method)
-    if robust:
+    scale = pearson_phi if cov == "pearson" else phi
+    if cov == "cluster":
+        edf = edf if design.penalties else np.ones(len(point.beta))
+        covariance = richer.cluster_covariance(problem, factor, raw, p, phi, edf)
+    elif design.penalties:
+        meat = active.matrix(robust[0].products if robust else scale * sums.products)
+        covariance = richer.with_prior(problem, factor, meat, phi)
+    elif robust:
         covariance = covariance.sandwich(active.matrix(robust[0].products))
     else:
-        covariance = covariance.scaled(pearson_phi if cov == "pearson" else phi)
-    zero_groups = None
+        covariance = covariance.scaled(scale)
+    zero_groups = dispersion = None
+    if design.dispersion:
+        dispersion = richer.fitted_dispersion(problem, point, cov, method, recording)
+        totals = richer.with_prior_weights(problem, point, problem.rows).reduce(
+            _totals, linear, raw
+        )
     balance = float(totals[0]) / summary.y.total if summary.y.total else math.nan
     if isinstance(problem.rows, RemainingRows):
-        totals = problem.rows.whole.reduce(_totals, linear, None)
-        zero_groups = ZeroGroups.of(problem.rows.whole, problem.coefficients, raw, p)
+        whole = problem.rows.whole
+        zero_groups = ZeroGroups.of(whole, problem.coefficients, raw, p)
+        whole = richer.with_prior_weights(problem, point, whole) if dispersion else whole
+        totals = whole.reduce(_totals, linear, None)
     return Fit(
         p=p,
         phi=phi,
@@ -101,6 +119,8 @@ def build_fit(
         _beta=point.beta,
         _covariance=covariance,
         _zero_groups=zero_groups,
+        _terms=richer.term_estimates(problem, edf, phi) if design.penalties else (),
+        dispersion=dispersion,
     )
 
 
@@ -156,7 +176,7 @@ def _require_variation(summary: DataSummary, deviance: float, p: float, rank: in
 
 
 def _closed_loglik(
-    chunk: Chunk, linear: LinearPredictor, raw: Floats, phi: float, p: float, method: str = "exact"
+    chunk: Chunk, linear: LinearPredictor, raw: Floats, phi: float, p: float
 ) -> float:
     y, mu, weights = chunk.y, linear.means(chunk, raw), chunk.weights
     if p == 1 and weights is not None:
@@ -165,5 +185,4 @@ def _closed_loglik(
         counts = y * weights
         y = np.where(np.isclose(counts, counts.round(), rtol=1e-7, atol=0), counts.round(), counts)
         mu, weights = mu * weights, None
-    options = {"weights": weights, "frequencies": chunk.frequencies, "method": method}
-    return loglik(y, mu, phi, p, **options)  # type: ignore[arg-type]
+    return loglik(y, mu, phi, p, weights=weights, frequencies=chunk.frequencies)

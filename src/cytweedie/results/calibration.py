@@ -87,10 +87,10 @@ def _sums(deciles: Floats | None, rows: Predictor, y: Any, *keys: Any) -> GroupS
     return GroupSums.of(by, np.column_stack(means + zeros))
 
 
-def calibration(fit: Parameters, X: Any, y: Any, by: Any, offset: Any, weights: Any) -> Calibration:
+def calibration(fit: Parameters, X: Any, y: Any, by: Any, *vectors: Any) -> Calibration:
     X = X if is_dask(X) else fit.coefficients.design.materialise(X)
     names, keys = split_keys(X, by)
-    add_up = summing(fit, X, offset, weights, y, *keys)
+    add_up = summing(fit, X, *vectors, y, *keys)
     groups = add_up(partial(_sums, None if keys else _deciles(add_up))).in_order()
     if not groups.keys:
         raise ValueError("there are no rows to check: the data is empty, or every weight is zero")

@@ -7,13 +7,13 @@ import os
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from cytweedie.data.chunk import Floats
 from cytweedie.data.pairing import column, is_dask
+from cytweedie.design import MAX_COEFFICIENTS
 from cytweedie.display import Summary, Table
 from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
@@ -21,28 +21,26 @@ from cytweedie.distribution.types import Result, Seed
 from cytweedie.results import storage, tables
 from cytweedie.results.covariance import Covariance
 from cytweedie.results.prediction import Parameters, Predictor
+from cytweedie.results.tables import TermEstimate, normal_score
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.problem import CoefficientMap
 from cytweedie.solver.sums import link_name
+
+if TYPE_CHECKING:
+    from cytweedie.results.dispersion import Dispersion
 
 RESIDUALS = ("deviance", "pearson", "response", "quantile")
 STANDARD_ERRORS = {
     "pearson": "from Pearson's phi",
     "ml": "from the maximum-likelihood phi",
     "robust": "sandwich",
+    "cluster": "cluster-robust",
 }
 CORRECTIONS = {
     "adjustment": "phi is from the likelihood adjusted for the number of coefficients.",
     "misfit": "The data are only roughly Tweedie, so comparisons of AIC and forecasts of the "
     "tails are unsafe.",
 }
-
-
-def normal_score(level: float) -> float:
-    """Half the width of a central normal interval."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-    return float(-special.ndtri((1 - level) / 2))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,13 +51,19 @@ class Fit:
     and `y` are arrays or column names, and on Dask collections they return lazy arrays. A row
     whose mean the fit does not determine is refused. Weights that the model took by name come from
     `X`; other weights must be given again, or as `weights=1`. A row of zero weight gives NaN.
+    If the covariates of log phi were a matrix or a table, `dispersion` gives the new rows' own.
 
     Attributes
     ----------
     p : float
         The power.
     phi, pearson_phi : float
-        The maximum-likelihood dispersion (Pearson's at p = 1), and Pearson's.
+        The maximum-likelihood dispersion (Pearson's at p = 1), and Pearson's. With a model of the
+        dispersion, they are geometric means over the rows, and the deviance is scaled to them.
+    dispersion : Dispersion or None
+        The model of log phi, with `names`, `coef`, `coef_se` and `table()`.
+    edf, random_sd : dict
+        By term: each smooth's effective degrees of freedom, and each random intercept's deviation.
     loglik, deviance, aic, bic : float
         At p = 1 the log-likelihood is Poisson's, and NaN unless the responses are counts.
     names, coef, coef_se, cov
@@ -67,7 +71,7 @@ class Fit:
         finite estimate is inf or -inf, or NaN if it has no one limit.
     n_rows, n_left_out, df_model : number
         Rows used, with their frequencies; rows of zero weight or frequency; the number of
-        estimated coefficients, or their effective number under a ridge. The levels in `all_zero`
+        estimated coefficients, or their effective number under a penalty. Levels in `all_zero`
         count in none of these, but do count in `n_parameters`, `aic` and `bic`.
     resolution, rounded_totals, recording
         As in `Profile`. If the likelihood was that of rounded values, then `predict_zero`,
@@ -107,6 +111,8 @@ class Fit:
     corrections: tuple[str, ...] = ()
     balance: float = math.nan
     _exposures: Floats | None = None  # the total weight in each raw column that is an indicator
+    _terms: tuple[TermEstimate, ...] = ()  # one for each of the design's penalised terms
+    dispersion: Dispersion | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the cached `cov`, which may be huge."""
@@ -145,6 +151,11 @@ class Fit:
     @cached_property
     def cov(self) -> Floats:
         """Built when it is first asked for: nothing else needs the dense matrix."""
+        if len(self._beta) > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"a dense covariance may have {MAX_COEFFICIENTS:,} rows, not {len(self._beta):,}; "
+                "use coef_se, predict_interval or predict_total"
+            )
         cov = self._covariance.dense(self._coefficients.matrix()[:, self._coefficients.raw])
         unknown = ~np.isfinite(self.coef)
         cov[unknown] = cov[:, unknown] = np.nan
@@ -156,14 +167,27 @@ class Fit:
         return np.where(np.isfinite(self.coef), errors, np.nan)
 
     @property
+    def _penalised(self) -> list[tuple[Any, TermEstimate]]:
+        return list(zip(self._coefficients.design.penalties, self._terms, strict=True))
+
+    @property
+    def edf(self) -> dict[str, float]:
+        return {term.term: x.edf for term, x in self._penalised if not term.is_random}
+
+    @property
+    def random_sd(self) -> dict[str, float]:
+        return {term.term: math.sqrt(x.variance) for term, x in self._penalised if term.is_random}
+
+    @property
     def df_resid(self) -> float:
         return self.n_rows - self.df_model
 
     @property
     def n_parameters(self) -> float:
-        """The coefficients, of all-zero levels too; phi unless p = 1; and p if it was estimated."""
+        """The coefficients, of all-zero levels too; phi's unless p = 1; and p if estimated."""
+        of_phi = self.p != 1 if self.dispersion is None else len(self.dispersion._gamma)
         infinite = self._coefficients.rank - len(self._beta)
-        return self.df_model + infinite + (self.p != 1) + self.p_estimated
+        return self.df_model + infinite + of_phi + self.p_estimated
 
     @property
     def aic(self) -> float:
@@ -187,8 +211,53 @@ class Fit:
         return tables.coefficient_table(*estimates, normal_score(level))
 
     def term_tests(self) -> Table:
-        """For each term, the Wald test that its coefficients are zero. See `GLM.term_tests` too."""
-        return tables.term_tests(self._coefficients, self._beta, self._covariance)
+        """For each term, the Wald test that its coefficients are zero. See `GLM.term_tests` too.
+
+        A smooth or a random intercept has its effective degrees of freedom, but no test.
+        """
+        edf = {term.term: estimate.edf for term, estimate in self._penalised}
+        return tables.term_tests(self._coefficients, self._beta, self._covariance, edf)
+
+    def plot_term(self, name: str, *, level: float = 0.95, ax: Any = None) -> Any:
+        """Draw a smooth's curve and band, a surface, or a random intercept's ranked levels.
+
+        `name` is the term as in the formula, with or without its `k`. Returns the axes.
+
+        Examples
+        --------
+        >>> import numpy as np, cytweedie as tw
+        >>> x = np.linspace(0, 6, 500)
+        >>> data = {"x": x, "y": tw.rvs(np.exp(np.sin(x)), 1, 1.5, rng=0)}
+        >>> tw.GLM.from_formula("y ~ s(x, k=8)", data).fit(1.5).plot_term("s(x)").get_xlabel()
+        'x'
+        """
+        if not self._terms:
+            raise ValueError("plot_term draws s(), te() and re() terms, and the model has none")
+        from cytweedie.results.penalised import plot_term
+
+        estimates = (self._coefficients, self._beta, self._covariance)
+        return plot_term(*estimates, name, normal_score(level), ax)
+
+    def _notes(self) -> list[str]:
+        of_phi = [] if self.dispersion is None else self.dispersion._coefficients.notes()
+        return self._coefficients.notes() + [f"In the dispersion model: {x}" for x in of_phi]
+
+    def _brief(self) -> tuple[dict[str, str], Table]:
+        """For summaries: a line for each of a richer model's parts, and the other coefficients."""
+        design, facts = self._coefficients.design, {}
+        if self.dispersion is not None:
+            facts["log phi"] = self.dispersion._coefficients.design.formula or "by row"
+            facts["log phi"] += " (phi is the rows' geometric mean)"
+        if design.has_counts:
+            facts["counts"] = "in the likelihood, with the amounts"
+        if design.n_clusters:
+            facts["clusters"] = f"{design.n_clusters:,}"
+        for term, (edf, variance) in self._penalised:
+            spread = f"sd {math.sqrt(variance):.4g} over {len(term.positions):,} levels; "
+            facts[term.term] = f"{spread * term.is_random}{edf:,.2f} effective degrees of freedom"
+        log_phi = None if self.dispersion is None else self.dispersion.table()
+        without = {term.term for term in design.penalties}
+        return facts, tables.brief_table(self.table(), without, log_phi)
 
     def summary(self) -> Summary:
         """Text for a terminal, which a notebook shows as HTML."""
@@ -208,10 +277,11 @@ class Fit:
             facts["balance"] = f"{self.balance:.4f} (predicted over observed total)"
         if self.ridge:
             facts["ridge"] = f"{self.ridge:g}"
-        notes = self._coefficients.notes()
+        notes = self._notes()
         notes += [CORRECTIONS[name] for name in self.corrections if name in CORRECTIONS]
         title = f"Tweedie GLM: {design.formula or design.response}"
-        return Summary.of(title, facts, tables.brief_table(self.table()), notes)
+        parts, table = self._brief()
+        return Summary.of(title, facts | parts, table, notes)
 
     def __repr__(self) -> str:
         return f"<Fit p={self.p:.6g} phi={self.phi:.6g} with {len(self.names)} coefficients>"
@@ -234,19 +304,25 @@ class Fit:
         ends = self._ask(partial(Predictor.interval, z=normal_score(level)), X, offset, n_outputs=2)
         return column(ends, 0), column(ends, 1)
 
-    def predict_zero(self, X: Any, *, offset: Any = None, weights: Any = None) -> Result:
+    def predict_zero(
+        self, X: Any, *, offset: Any = None, weights: Any = None, dispersion: Any = None
+    ) -> Result:
         """P(Y = 0) for each new row."""
-        return self._ask(Predictor.zero, X, offset, self._weights(weights))
+        return self._ask(Predictor.zero, X, offset, self._weights(weights), self._Z(dispersion))
 
     def predict_quantile(
-        self, X: Any, q: Any, *, offset: Any = None, weights: Any = None
+        self, X: Any, q: Any, *, offset: Any = None, weights: Any = None, dispersion: Any = None
     ) -> Result:
         """The q-quantile of each new row's response; a list of q gives a column for each."""
         question = partial(Predictor.quantile, q=q)
-        found = self._ask(question, X, offset, self._weights(weights), n_outputs=np.size(q))
+        found = self._ask(
+            question, X, offset, self._weights(weights), self._Z(dispersion), n_outputs=np.size(q)
+        )
         return _as_columns(found) if np.ndim(q) else found
 
-    def distribution(self, X: Any, *, offset: Any = None, weights: Any = None) -> Tweedie:
+    def distribution(
+        self, X: Any, *, offset: Any = None, weights: Any = None, dispersion: Any = None
+    ) -> Tweedie:
         """The distribution of each new row's response, at the estimates.
 
         Examples
@@ -256,12 +332,25 @@ class Fit:
         >>> fit.distribution([0, 1]).limited_mean(2).round(2)
         array([0.69, 1.38])
         """
-        rows = self._ask(Predictor.parameters, X, offset, self._weights(weights), n_outputs=3)
+        rows = self._ask(
+            Predictor.parameters,
+            X,
+            offset,
+            self._weights(weights),
+            self._Z(dispersion),
+            n_outputs=3,
+        )
         mu, phi, steps = (column(rows, k) for k in range(3))
         return Tweedie(mu, phi, self.p, steps if self.resolution else 0)._like(self.recording)
 
     def predict_total(
-        self, X: Any, *, by: Any = None, offset: Any = None, weights: Any = None
+        self,
+        X: Any,
+        *,
+        by: Any = None,
+        offset: Any = None,
+        weights: Any = None,
+        dispersion: Any = None,
     ) -> Table:
         """The sum of weight times mean over new rows, with its errors.
 
@@ -280,10 +369,17 @@ class Fit:
         """
         from cytweedie.results.groups import totals
 
-        return totals(self._parameters, X, by, offset, self._weights(weights))
+        return totals(self._parameters, X, by, offset, self._weights(weights), self._Z(dispersion))
 
     def calibration(
-        self, X: Any, y: Any = None, *, by: Any = None, offset: Any = None, weights: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        by: Any = None,
+        offset: Any = None,
+        weights: Any = None,
+        dispersion: Any = None,
     ) -> Any:
         """A table of actual against expected means and shares of zeros, with a `plot` method.
 
@@ -293,7 +389,9 @@ class Fit:
         from cytweedie.results.calibration import calibration
 
         y = self._coefficients.design.response if y is None else y
-        return calibration(self._parameters, X, y, by, offset, self._weights(weights))
+        return calibration(
+            self._parameters, X, y, by, offset, self._weights(weights), self._Z(dispersion)
+        )
 
     def simulate(
         self,
@@ -303,19 +401,28 @@ class Fit:
         uncertainty: bool = False,
         offset: Any = None,
         weights: Any = None,
+        dispersion: Any = None,
         rng: Seed = None,
     ) -> Result:
         """A random response for each new row; `size` of them make a column each.
 
         With `uncertainty`, each column has its own coefficients, drawn from their normal
-        approximation. phi and p stay fixed.
+        approximation, and its own effects for new levels of a random term. phi and p stay fixed.
         """
         if not (size is None or (isinstance(size, Integral) and size > 0)):
             raise ValueError(f"size must be a positive whole number of simulations, not {size!r}")
         weights, rng = self._weights(weights), np.random.default_rng(rng)
         errors = self._covariance.draw(size or 1, rng) if uncertainty else None
-        question = partial(Predictor.simulate, size=size, errors=errors)
-        draws = self._ask(question, X, offset, weights, n_outputs=size or 1, rng=rng)
+        effects = None
+        if uncertainty and self.random_sd:
+            from cytweedie.results.new_levels import draw_effects
+
+            shape = (size or 1, len(self._coefficients.design.categories))
+            effects = partial(draw_effects, seeds=rng.integers(1 << 64, size=shape, dtype="u8"))
+        question = partial(Predictor.simulate, size=size, errors=errors, effects=effects)
+        draws = self._ask(
+            question, X, offset, weights, self._Z(dispersion), n_outputs=size or 1, rng=rng
+        )
         return draws if size is None else _as_columns(draws)
 
     def residuals(
@@ -326,6 +433,7 @@ class Fit:
         kind: str = "deviance",
         offset: Any = None,
         weights: Any = None,
+        dispersion: Any = None,
         rng: Seed = None,
     ) -> Result:
         """Residuals of kind "deviance", "pearson", "response" or (randomised) "quantile".
@@ -338,8 +446,9 @@ class Fit:
         y = design.response if y is None else y
         if kind != "response" or design.weights_name is not None:
             weights = self._weights(weights)
+        Z = None if kind == "response" and dispersion is None else self._Z(dispersion)
         question = partial(Predictor.residuals, kind=kind)
-        return self._ask(question, X, offset, weights, y, rng=np.random.default_rng(rng))
+        return self._ask(question, X, offset, weights, Z, y, rng=np.random.default_rng(rng))
 
     def plot_qq(self, X: Any, y: Any = None, *, ax: Any = None, **options: Any) -> Any:
         """A normal Q-Q plot of the quantile residuals; `options` go to `residuals`.
@@ -374,6 +483,10 @@ class Fit:
             )
         return design.weights_name if weights is None else weights
 
+    def _Z(self, dispersion: Any) -> Any:
+        self._coefficients.design.check_dispersion(dispersion)
+        return dispersion
+
     @cached_property
     def _parameters(self) -> Parameters:
         # The likelihood of counts is Poisson's, whatever Pearson's phi is.
@@ -381,7 +494,12 @@ class Fit:
         estimates = (self._coefficients, self._beta, self._covariance, self._zero_groups)
         of_errors = self.phi if self.cov_type == "ml" else self.pearson_phi
         inflation = 1.0 if self.resolution else of_errors / phi
-        return Parameters(*estimates, self.p, phi, self.recording, inflation)
+        variances = {term.term: estimate.variance for term, estimate in self._penalised}
+        categories = enumerate(self._coefficients.design.categories)
+        random = {k: variances[category.term] for k, category in categories if category.is_random}
+        return Parameters(
+            *estimates, self.p, phi, self.recording, inflation, self.dispersion, random
+        )
 
     def _ask(
         self,
@@ -391,7 +509,7 @@ class Fit:
         n_outputs: int = 1,
         rng: np.random.Generator | None = None,
     ) -> Result:
-        """`vectors` are the offset, the weights, and then the question's own."""
+        """`vectors` are the offset, the weights, log phi's covariates, and the question's."""
         if not any(map(is_dask, (X, *vectors))):
             return _answer(self._parameters, question, rng, 0, X, *vectors)
         from cytweedie.data.dask_rows import map_partitions
@@ -416,11 +534,11 @@ def _answer(
     X: Any,
     *vectors: Any,
 ) -> Floats:
-    rows = Predictor(fit, X, *vectors[:2])
+    rows = Predictor(fit, X, *vectors[:3])
     if rng is None:
         return rows.spread(question(rows))
     generator = np.random.default_rng([rng, part]) if isinstance(rng, int) else rng
-    return rows.spread(question(rows, *vectors[2:], rng=generator))
+    return rows.spread(question(rows, *vectors[3:], rng=generator))
 
 
 def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Fit:

@@ -134,18 +134,18 @@ def read_key(rows: Predictor, key: Any) -> Categorical:
 def summing(fit: Parameters, X: Any, *vectors: Any) -> Callable[..., Any]:
     """A function that adds up `question(rows, *others)` over all the rows, at each call.
 
-    `vectors` are the offset, the weights, and the others.
+    `vectors` are the offset, the weights, the covariates of log phi, and the others.
     """
     if not any(map(is_dask, (X, *vectors))):
-        rows = Predictor(fit, X, *vectors[:2])
-        return lambda question: question(rows, *vectors[2:])
+        rows = Predictor(fit, X, *vectors[:3])
+        return lambda question: question(rows, *vectors[3:])
     from cytweedie.data.dask_rows import reduce_partitions
 
     return lambda question: reduce_partitions(partial(_of_partition, fit, question), X, *vectors)
 
 
 def _of_partition(fit: Parameters, question: Any, _: int, X: Any, *vectors: Any) -> Any:
-    return question(Predictor(fit, X, *vectors[:2]), *vectors[2:])
+    return question(Predictor(fit, X, *vectors[:3]), *vectors[3:])
 
 
 def _total_sums(rows: Predictor, *keys: Any) -> GroupSums:
@@ -162,14 +162,32 @@ def _total_sums(rows: Predictor, *keys: Any) -> GroupSums:
     return parts[0]
 
 
-def totals(fit: Parameters, X: Any, by: Any, offset: Any, weights: Any) -> Table:
+def _new_level_sums(rows: Predictor, *keys: Any) -> GroupSums:
+    """By group, random term and new level: what an effect of one deviation adds to the total."""
+    from cytweedie.results.new_levels import new_levels
+
+    by, slopes = [read_key(rows, key) for key in keys], rows.exposure() * rows.mean_slope()
+    total = GroupSums([], sparse.csr_array((0, 1)), [])
+    for k, places, labels in new_levels(rows):
+        term = Categorical(np.zeros(len(places), int), [k])
+        moves = np.sqrt(rows.fit.random_variances[k]) * slopes[places, None]
+        total += GroupSums.of([*(key[places] for key in by), term, labels], moves)
+    return total
+
+
+def totals(fit: Parameters, X: Any, by: Any, *vectors: Any) -> Table:
     """By the delta method: the estimate's variance is g' cov g, with g the total's gradient."""
     X = X if is_dask(X) else fit.coefficients.design.materialise(X)
     names, keys = split_keys(X, by)
-    groups = summing(fit, X, offset, weights, *keys)(_total_sums).in_order()
+    add_up = summing(fit, X, *vectors, *keys)
+    groups = add_up(_total_sums).in_order()
     sums = groups.sums if names or groups.keys else sparse.csr_array((1, groups.sums.shape[1]))
     total, process = sums[:, :2].toarray().T
     estimation: Floats = fit.covariance.variances_of_sums(sums[:, 2:])
+    if any(fit.random_variances.values()):
+        new, places = add_up(_new_level_sums), {key: k for k, key in enumerate(groups.keys)}
+        owners = np.array([places[key[:-2]] for key in new.keys], int)
+        estimation += np.bincount(owners, new.sums.toarray()[:, 0] ** 2, len(estimation))
     se, prediction_se = np.sqrt(estimation), np.sqrt(estimation + process)
     table = Table(groups.columns(names, {"total": total, "se": se, "prediction_se": prediction_se}))
     table.n_keys = max(len(names), 1)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cytweedie.data.chunk import Floats
+from cytweedie.data.chunk import Columns, Floats
 from cytweedie.data.pairing import is_scalar
 from cytweedie.distribution.deviance import unit_deviance
 from cytweedie.distribution.law import Tweedie
@@ -17,6 +18,9 @@ from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.identify import Mask, depths
 from cytweedie.solver.problem import CoefficientMap
 from cytweedie.solver.sums import inverse_link, link_name
+
+if TYPE_CHECKING:
+    from cytweedie.results.dispersion import Dispersion
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Parameters:
     phi: float  # of the law that the likelihood describes, which for counts is Poisson's
     recording: Recording
     inflation: float  # the phi of `covariance`, over that; 1 for recorded values
+    dispersion: Dispersion | None = None  # then `phi` is the training rows' geometric mean
+    random_variances: dict[int, float] = field(default_factory=dict)  # by category
 
 
 class Predictor:
@@ -40,14 +46,19 @@ class Predictor:
     is for the other rows, and `spread` puts an answer back among all of them.
     """
 
-    def __init__(self, fit: Parameters, X: Any, offset: Any = None, weights: Any = None) -> None:
+    def __init__(
+        self, fit: Parameters, X: Any, offset: Any = None, weights: Any = None, Z: Any = None
+    ) -> None:
         self.design, self.linear = fit.coefficients.design, fit.coefficients.linear
         self.fit, self.X = fit, self.design.materialise(X)
+        self.Z = Z  # the covariates of log phi, unless they are in X
         self.mask: Mask | None = None
         self.weights = None if weights is None else self._read_weights(weights)
         self.columns, offset = self.design.encode(self.X, offset, mask=self.mask)
         self.eta = self.linear.evaluate(self.columns, offset, fit.coefficients.to_raw(fit.beta))
-        self.depth = self._check_determined()  # positive where the mean is 0
+        self.depth = self._check_determined(
+            fit.coefficients, self.columns, "mean"
+        )  # positive where the mean is 0
 
     def _read_weights(self, value: Any) -> Floats:
         try:
@@ -69,16 +80,18 @@ class Predictor:
             rows = np.flatnonzero(bad) if self.mask is None else np.flatnonzero(self.mask)[bad]
             raise ValueError(f"{problem} {len(rows)} new rows; the first is row {rows[0]}{remedy}")
 
-    def _check_determined(self) -> Floats | None:
-        coefficients, columns = self.fit.coefficients, self.columns
+    def _check_determined(
+        self, coefficients: CoefficientMap, columns: Columns, what: str
+    ) -> Floats | None:
+        categories = coefficients.design.categories
         for k, cells in coefficients.unseen.items():
-            if (unseen := np.isin(columns.codes[k], cells)).any():
-                label = self.design.categories[k].labels[columns.codes[k][unseen.argmax()]]
+            if not categories[k].is_random and (unseen := np.isin(columns.codes[k], cells)).any():
+                label = categories[k].labels[columns.codes[k][unseen.argmax()]]
                 self._refuse(unseen, f"{label} was not seen in fitting, but is in")
-        problem = "the fit does not determine the mean of"
+        problem = f"the fit does not determine the {what} of"
         if coefficients.aliasing is not None:
             self._refuse(
-                coefficients.aliasing.moves(columns, self.linear),
+                coefficients.aliasing.moves(columns, coefficients.linear),
                 problem,
                 ". It has a level, or a combination of values, that was not seen in fitting, so "
                 "it needs an aliased coefficient. Leave such rows out, or simplify the model",
@@ -127,7 +140,21 @@ class Predictor:
 
     def phi(self) -> Any:
         """Of each row at weight 1: a number, or a vector."""
-        return self.fit.phi
+        return self.fit.phi if self.fit.dispersion is None else self._varying_phi
+
+    @cached_property
+    def _varying_phi(self) -> Floats:
+        assert self.fit.dispersion is not None
+        columns = self.design.encode_dispersion(self.X, self.Z, self.mask)
+        self._check_determined(self.fit.dispersion._coefficients, columns, "dispersion")
+        phi = self.fit.dispersion._phi(columns)
+        self._refuse((phi == 0) | np.isinf(phi), "phi is beyond the range of floats for")
+        return phi
+
+    def in_new_levels(self) -> dict[int, Mask]:
+        """For the category of each random term, the rows whose level was not seen in fitting."""
+        codes, cells = self.columns.codes, self.columns.cells
+        return {k: codes[k] == cells[k] - 1 for k in self.fit.random_variances}
 
     def slices(self) -> list[slice]:
         """Enough rows to pay for reading the covariance, but no copy of them all."""
@@ -142,6 +169,8 @@ class Predictor:
         variance = np.empty(len(self.eta))
         for rows in self.slices():
             variance[rows] = self.fit.covariance.variances(self.matrix(rows))
+        for k, is_new in self.in_new_levels().items():
+            variance[is_new] += self.fit.random_variances[k]
         return variance
 
     def interval(self, z: float) -> Floats:
@@ -184,15 +213,22 @@ class Predictor:
     def quantile(self, q: Any) -> Floats:
         return self.law().ppf(np.asarray(q)[..., None]).T
 
-    def simulate(self, size: int | None, errors: Floats | None, rng: np.random.Generator) -> Floats:
-        """`errors` of the coefficients have a column for each simulation."""
-        mu = self.mean() if errors is None else self._perturbed_means(errors)
+    def simulate(
+        self, size: int | None, errors: Floats | None, effects: Any, rng: np.random.Generator
+    ) -> Floats:
+        """`errors` of the coefficients have a column for each simulation.
+
+        `effects(self)` has a row for each, with the effects of any new levels.
+        """
+        mu = self.mean() if errors is None else self._perturbed_means(errors, effects)
         draws = self.law(mu).rvs((size or 1, len(self.eta)), rng)
         return draws[0] if size is None else draws.T
 
-    def _perturbed_means(self, errors: Floats) -> Floats:
+    def _perturbed_means(self, errors: Floats, effects: Any) -> Floats:
         self.mean()
         eta = np.tile(self.eta, (errors.shape[1], 1))
+        if effects is not None:
+            eta += effects(self)
         for rows in self.slices():
             eta[:, rows] += (self.matrix(rows) @ errors).T
         mu = inverse_link(eta.clip(0) if self._needs_positive_eta else eta, self.linear.link)
@@ -215,6 +251,8 @@ class Predictor:
         mu, p, weights = self.mean(), self.fit.p, 1.0 if self.weights is None else self.weights
         if kind == "response":
             return y - mu
+        if self.fit.dispersion is not None:  # so that every residual has the variance `fit.phi`
+            weights = weights * self.fit.phi / self.phi()
         if kind == "deviance":
             return np.sign(y - mu) * np.sqrt(weights * unit_deviance(y, mu, p))
         with np.errstate(divide="ignore", invalid="ignore"):

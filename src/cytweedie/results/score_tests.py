@@ -9,10 +9,11 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Floats
@@ -20,13 +21,15 @@ from cytweedie.design import Design
 from cytweedie.design.encoding import INTERCEPT, Product
 from cytweedie.display import Table
 from cytweedie.errors import ConvergenceError, NotEstimableError
-from cytweedie.results.tables import table_of_tests
+from cytweedie.results.tables import table_of_tests, wald
 from cytweedie.solver.arrowhead import ArrowheadMatrix
-from cytweedie.solver.problem import Model, Problem
-from cytweedie.solver.solve import EXACT_FIT, converged, fit_powers
-from cytweedie.solver.sums import GramLayout
+from cytweedie.solver.problem import Model, Penalty, Problem
+from cytweedie.solver.solve import EXACT_FIT, ProfilePoint, converged, fit_powers
+from cytweedie.solver.sums import DesignSums, GramLayout
 
 Effect = frozenset[str]  # the factors of a main effect or an interaction; none for the constant
+# Estimates the penalties and the rows' dispersions at a power, and holds them there.
+Settle = Callable[[Problem, float], tuple[Problem, ProfilePoint]]
 
 
 @dataclass(frozen=True)
@@ -96,41 +99,72 @@ def _of_columns(design: Design, columns: list[int]) -> Design:
     encoding = copy.copy(design.encoding)
     encoding.names = tuple(names.get(raw, "a base level") for raw in columns)
     encoding.raw_index, encoding.to_user = np.array(columns, np.intp), None
-    return replace(design, encoding=encoding)
+    places = {raw: k for k, raw in enumerate(columns)}
+    penalties = [
+        term._replace(positions=np.array([places[raw] for raw in raws]))
+        for term in design.penalties
+        if (raws := design.raw_index[term.positions].tolist())[0] in places
+    ]
+    return replace(design, encoding=encoding, penalties=tuple(penalties))
 
 
-def score(model: Model, term: str, p: float) -> Score:
+def score_test(model: Model, term: str, p: float, settle: Settle) -> tuple[int, float]:
+    """The degrees of freedom and the statistic."""
     design, link = model.design, model.link
     columns = _null_columns(design, term)
     null = Model(_of_columns(design, columns), model.rows, link).estimable(p)
-    raw = null.active.to_raw(converged(*fit_powers(null, [p], [], None)).beta)
+    null, point = (
+        settle(null, p) if null.is_joint else (null, converged(*fit_powers(null, [p], [], None)))
+    )
+    raw = null.active.to_raw(point.beta)
     # Rows to which the null model gives a mean of 0 say nothing, and are not among its rows.
     columns += design.raw_index[list(design.terms[term])].tolist()
     both = _of_columns(design, list(dict.fromkeys(columns)))
-    active = Problem.of(both, null.rows, link, null.coefficients.constant).without_aliased().active
+    problem = Problem.of(both, null.rows, link, null.coefficients.constant).without_aliased()
     (sums,) = null.linear.add_up(null.rows, [null.linear.request(Sum.EXPECTED, p, raw)])
     if not sums.pearson > 0:
         raise NotEstimableError(EXACT_FIT)
-    rank = len(null.active.raw)
-    return Score(
-        gradient=active.scores(sums.products)[:, 0],
-        information=active.matrix(sums.products),
-        phi=sums.pearson / (null.summary.count - rank),
-        df=len(active.raw) - rank,
-    )
+    active, rank = problem.active, len(null.active.raw)
+    df = len(active.raw) - rank
+    if df and (design.penalties or design.n_clusters):
+        return df, _with_sandwich(null, point, problem, sums)
+    phi = sums.pearson / (null.summary.count - rank)
+    found = Score(active.scores(sums.products)[:, 0], active.matrix(sums.products), phi, df)
+    return df, found.statistic()
 
 
-def term_tests(model: Model, p: float) -> Table:
+def _with_sandwich(null: Problem, point: ProfilePoint, both: Problem, sums: DesignSums) -> float:
+    """The generalised score test (Boos 1992), which is Wald's for one Newton step from the null.
+
+    The null model's penalties are held at their estimates, and their priors count as variation.
+    """
+    from cytweedie.results import richer
+
+    design, active, raw = both.coefficients.design, both.active, null.active.to_raw(point.beta)
+    penalty = null.active.to_raw(richer.prior_penalty(null))[active.raw]
+    both = replace(both, penalty=Penalty(penalty))
+    factor = active.matrix(sums.products).plus_diagonal(penalty).factor()
+    if factor is None:
+        raise ConvergenceError("the information is singular to working precision")
+    step = factor.solve(active.scores(sums.products)[:, :1] - (penalty * raw[active.raw])[:, None])
+    phi = math.exp(point.log_phi) if design.penalties else 1.0
+    if design.n_clusters:
+        covariance = richer.cluster_covariance(both, factor, raw, point.p, phi, None)
+    else:
+        edf = richer.freedoms(null, null.active.matrix(sums.products)).sum()
+        meat = active.matrix(sums.pearson / (null.summary.count - edf) * sums.products)
+        covariance = richer.with_prior(both, factor, meat, phi)
+    added = np.flatnonzero(~np.isin(active.raw, null.active.raw))
+    x = sparse.eye_array(len(step), format="csr")[added]
+    return wald(design, covariance, x, step[added, 0])
+
+
+def term_tests(model: Model, p: float, settle: Settle) -> Table:
     design = model.design
-    if design.penalties or design.dispersion is not None or design.n_clusters:
-        raise ValueError(
-            "score tests are not offered with smooths, random intercepts, a dispersion model or "
-            "clusters; use fit.term_tests()"
-        )
     model.problem(p)  # refuses responses that this power cannot have
     terms = [term for term in design.terms if term != INTERCEPT]
-    df, statistic = np.zeros(len(terms), int), np.zeros(len(terms))
+    df, statistic = np.zeros(len(terms), int), np.full(len(terms), np.nan)
     for k, term in enumerate(terms):
-        found = score(model, term, p)
-        df[k], statistic[k] = found.df, found.statistic()
-    return table_of_tests(terms, df, statistic)
+        if all(term != penalised.term for penalised in design.penalties):
+            df[k], statistic[k] = score_test(model, term, p, settle)
+    return table_of_tests(terms, df, statistic, design)

@@ -24,6 +24,7 @@ from cytweedie.distribution.recording import Recording
 from cytweedie.errors import warn
 from cytweedie.results import version_1
 from cytweedie.results.covariance import Covariance
+from cytweedie.results.tables import TermEstimate
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.arrowhead import ArrowheadMatrix
 from cytweedie.solver.identify import NullProbe, Separation
@@ -64,7 +65,7 @@ FIGURES: dict[str, Check] = {
     "n_left_out": lambda count: type(count) is int and count >= 0,
     "df_model": _is_number,
     "method": lambda name: name in list(METHODS),
-    "cov_type": lambda name: name in ("pearson", "ml", "robust"),
+    "cov_type": lambda name: name in ("pearson", "ml", "robust", "cluster"),
     "ridge": _is_not_negative,
     "p_estimated": _is_flag,
     "balance": lambda value: value is None or _is_number(value),
@@ -81,8 +82,7 @@ RECORDING: dict[str, Check] = {
 
 def write(fit: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """`fit` holds the fields of a `Fit`."""
-    coefficients, groups = fit["_coefficients"], fit["_zero_groups"]
-    inner, multipliers = fit["_covariance"].inner, fit["_covariance"].multipliers
+    coefficients, dispersion = fit["_coefficients"], fit["dispersion"]
     design = design_to_json(coefficients.design)
     # Reading it back proves that it can be read, and shows what it will be allowed to run.
     unlisted = unlisted_expressions(design_from_json(design))
@@ -91,32 +91,12 @@ def write(fit: dict[str, Any], path: str | os.PathLike[str]) -> None:
         "version": VERSION,
         "figures": {name: _plain(fit[name]) for name in FIGURES},
         "recording": {name: _plain(getattr(fit["recording"], name)) for name in RECORDING},
-        "link": coefficients.linear.link,
         "design": design,
-        "centres": coefficients.linear.centres,
-        "constant": coefficients.constant,
-        "estimated": coefficients.positions,
-        "coef": fit["_beta"],
-        "covariance": {
-            "corner": [row[: k + 1] for k, row in enumerate(inner.corner)],
-            "cross": inner.cross if inner.cross.any() else None,
-            "tail": inner.tail,
-            "multipliers": multipliers,
-        },
+        **_predictor_to_json(coefficients, fit["_beta"], fit["_covariance"], fit["_zero_groups"]),
         "exposures": fit["_exposures"],
-        "unseen": list(coefficients.unseen.items()),
-        "aliasing": coefficients.aliasing and _probe_to_json(coefficients.aliasing),
-        "all_zero": {
-            "labels": coefficients.separated,
-            "n_rows": coefficients.n_separated,
-            "limits": [[k, str(limit)] for k, limit in coefficients.limits.items()],
-            "rounds": [
-                {"directions": values.sparse_to_json(s.directions), **_probe_to_json(s.probe)}
-                for s in coefficients.separations
-            ],
-            "groups": groups
-            and {"keys": groups.keys, "exposures": groups.exposures, "depths": groups.depths},
-        },
+        "penalised": [term._asdict() for term in fit["_terms"]],
+        "dispersion": dispersion
+        and _predictor_to_json(dispersion._coefficients, dispersion._gamma, dispersion._covariance),
     }
     text = json.dumps(document, allow_nan=False, default=lambda array: array.tolist())
     # Written beside the target and then renamed, so that a failure never costs an earlier file.
@@ -136,6 +116,42 @@ def write(fit: dict[str, Any], path: str | os.PathLike[str]) -> None:
                 f"predict only after load(path, trusted=True). To avoid that, make it a column."
             ]
         )
+
+
+def _predictor_to_json(
+    coefficients: CoefficientMap,
+    beta: Floats,
+    covariance: Covariance,
+    groups: ZeroGroups | None = None,
+) -> dict[str, Any]:
+    """The linear predictor of the mean, or of log phi."""
+    inner, multipliers = covariance.inner, covariance.multipliers
+    return {
+        "link": coefficients.linear.link,
+        "centres": coefficients.linear.centres,
+        "constant": coefficients.constant,
+        "estimated": coefficients.positions,
+        "coef": beta,
+        "covariance": {
+            "corner": [row[: k + 1] for k, row in enumerate(inner.corner)],
+            "cross": inner.cross if inner.cross.any() else None,
+            "tail": inner.tail,
+            "multipliers": multipliers,
+        },
+        "unseen": list(coefficients.unseen.items()),
+        "aliasing": coefficients.aliasing and _probe_to_json(coefficients.aliasing),
+        "all_zero": {
+            "labels": coefficients.separated,
+            "n_rows": coefficients.n_separated,
+            "limits": [[k, str(limit)] for k, limit in coefficients.limits.items()],
+            "rounds": [
+                {"directions": values.sparse_to_json(s.directions), **_probe_to_json(s.probe)}
+                for s in coefficients.separations
+            ],
+            "groups": groups
+            and {"keys": groups.keys, "exposures": groups.exposures, "depths": groups.depths},
+        },
+    }
 
 
 def _plain(figure: Any) -> Any:
@@ -210,7 +226,28 @@ def _fields(document: Any, trusted: bool) -> dict[str, Any]:
         "_covariance": _covariance(document["covariance"], coefficients),
         "_exposures": exposures,
         "_zero_groups": None if groups is None else _zero_groups(groups),
+        "_terms": _terms(document["penalised"], coefficients),
+        "dispersion": _dispersion(document["dispersion"], coefficients.design.dispersion),
     }
+
+
+def _terms(saved: Any, coefficients: CoefficientMap) -> tuple[TermEstimate, ...]:
+    n_terms = len(coefficients.design.penalties)
+    values.check(len(values.of_type(saved, list, "penalised")) == n_terms, "penalised")
+    checks: dict[str, Check] = dict.fromkeys(TermEstimate._fields, _is_not_negative)
+    return tuple(TermEstimate(**_figures(term, checks)) for term in saved)
+
+
+def _dispersion(saved: Any, design: Design | None) -> Any:
+    if design is None:
+        values.check(saved is None, "dispersion")
+        return None
+    from cytweedie.results.dispersion import Dispersion
+
+    coefficients = _coefficients(saved, design)
+    values.check(coefficients.linear.link == 0 and not coefficients.separations, "dispersion")
+    gamma = values.numbers(saved["coef"], len(coefficients.positions), "the dispersion's coef")
+    return Dispersion(coefficients, gamma, _covariance(saved["covariance"], coefficients))
 
 
 def _coefficients(document: Any, design: Design) -> CoefficientMap:

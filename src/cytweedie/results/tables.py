@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Container, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -19,7 +19,23 @@ from cytweedie.solver.problem import CoefficientMap
 # A coefficient's name or a cell's label, a remark on it, a value and its standard error.
 Row = tuple[str, str, float, float]
 REMAINING = "among the other rows"
+NO_TEST = "no test: its penalty was estimated, so chi-squared does not apply"
+MOST_CHECKED = 2000  # coefficients whose dense covariance takes a second to factorise
 TWO_DECIMALS = 0.1  # the error that prints a test statistic as is usual
+
+
+class TermEstimate(NamedTuple):
+    """Of a smooth or a random intercept."""
+
+    edf: float
+    variance: float  # of the levels' effects; 0 for a smooth
+
+
+def normal_score(level: float) -> float:
+    """Half the width of a central normal interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+    return float(-special.ndtri((1 - level) / 2))
 
 
 def standard_errors(coefficients: CoefficientMap, covariance: Covariance) -> Floats:
@@ -56,6 +72,8 @@ def _exceptions(
     cells = {k: labels[raw - first] for k, raw in enumerate(design.raw_index) if raw >= first}
     coded = set(cells.values())
     for k, unseen in coefficients.unseen.items():
+        if design.categories[k].is_random:
+            continue
         empty = (design.categories[k].labels[cell] for cell in unseen)
         yield from ((x, "no rows", math.nan, math.nan) for x in empty if x not in coded)
 
@@ -97,6 +115,7 @@ def _subjects(design: Design, exposures: Floats | None) -> dict[str, tuple[str, 
         indicates = product.scale == 1 and all(c.is_indicator for c in product.codings)
         is_group += [indicates] * product.width
         cells += joint(every) if product.storage == "codes" else []
+        cells += [""] * product.codings[0].is_random  # for new levels
     labels = [(category.term, label) for category in design.categories for label in category.labels]
     subjects = {
         label: (term, cells[k], exposure(first_cell + k)) for k, (term, label) in enumerate(labels)
@@ -143,24 +162,53 @@ def coefficient_table(
     return table
 
 
-def table_of_tests(terms: list[str], df: Any, statistic: Floats) -> Table:
+def table_of_tests(terms: list[str], df: Any, statistic: Floats, design: Design) -> Table:
     table = Table(term=terms, df=df, statistic=statistic, p_value=special.chdtrc(df, statistic))
     table.errors = {"statistic": np.full(len(terms), TWO_DECIMALS), "p_value": table["p_value"]}
+    if design.penalties or design.n_clusters:
+        penalised = {term.term for term in design.penalties}
+        too_few = np.where(
+            np.isnan(statistic) & (df > 0), "no test: too few clusters bear on it", ""
+        )
+        notes = too_few.tolist() if design.n_clusters else [""] * len(terms)
+        table["note"] = [
+            NO_TEST if t in penalised else x for t, x in zip(terms, notes, strict=True)
+        ]
     return table
 
 
-def term_tests(coefficients: CoefficientMap, beta: Floats, covariance: Covariance) -> Table:
+def wald(design: Design, covariance: Covariance, x: Any, values: Floats) -> float:
+    """`Covariance.wald`, or NaN where the clusters' scores cannot span the rows of x."""
+    if design.n_clusters:
+        # The scores add up to zero, and those of a term that is constant in each cluster are zero.
+        if len(values) >= max(design.n_clusters - 1, 2):
+            return math.nan
+        if (
+            len(values) <= MOST_CHECKED
+            and not Covariance.of_dense(covariance.dense(x)).inner.is_regular()
+        ):
+            return math.nan
+    return covariance.wald(x, values)
+
+
+def term_tests(
+    coefficients: CoefficientMap, beta: Floats, covariance: Covariance, edf: dict[str, float]
+) -> Table:
     """As if all-zero rows were absent, since an infinite coefficient has no Wald test."""
-    terms = dict(coefficients.design.terms)
+    design = coefficients.design
+    terms = {name: () if name in edf else places for name, places in design.terms.items()}
     terms.pop("Intercept", None)
     estimated, coef = set(coefficients.positions.tolist()), coefficients.of_remaining_rows(beta)
     matrix = coefficients.matrix()[:, coefficients.raw]
     tested = [[k for k in positions if k in estimated] for positions in terms.values()]
-    df = np.array([len(kept) for kept in tested], int)
+    df = np.array([edf.get(name, len(kept)) for name, kept in zip(terms, tested, strict=True)])
     statistic = np.array(
-        [covariance.wald(matrix[kept], coef[kept]) if kept else math.nan for kept in tested]
+        [
+            wald(design, covariance, matrix[kept], coef[kept]) if kept else math.nan
+            for kept in tested
+        ]
     )
-    return table_of_tests(list(terms), df, statistic)
+    return table_of_tests(list(terms), df, statistic, design)
 
 
 def describe_rows(n_rows: float, n_left_out: int) -> str:
@@ -168,9 +216,16 @@ def describe_rows(n_rows: float, n_left_out: int) -> str:
     return f"{n_rows:,.10g}{left_out}"
 
 
-def brief_table(table: Table) -> Table:
-    """A coefficient table that is narrow enough for a summary."""
+def brief_table(table: Table, without: Container[str] = (), log_phi: Table | None = None) -> Table:
+    """A coefficient table that suits a summary: narrow, without some terms, and then log phi's."""
     left_out = ("relativity_low", "relativity_high", "term", "level", "exposure")
-    brief = Table({name: table[name] for name in table if name not in left_out})
-    brief.errors = table.errors
+    rows = [k for k, term in enumerate(table["term"]) if term not in without]
+    more = log_phi or Table()
+
+    def joined(ours: Any, theirs: Any, name: str) -> list[Any]:
+        return [*(ours[name][k] for k in rows), *theirs.get(name, ())]
+
+    brief = Table({name: joined(table, more, name) for name in table if name not in left_out})
+    brief["name"][len(rows) :] = [f"log phi: {name}" for name in more.get("name", ())]
+    brief.errors = {name: joined(table.errors, more.errors, name) for name in table.errors}
     return brief

@@ -61,6 +61,8 @@ def migrated(old: Any, triangle: Triangle) -> dict[str, Any]:
         "exposures": None,
         "unseen": old["unseen"],
         "aliasing": None,
+        "penalised": [],
+        "dispersion": None,
         "all_zero": {
             "labels": old["all_zero"],
             "n_rows": 0.0,

@@ -1,0 +1,135 @@
+"""What `build_fit` and the score tests need for penalised terms, a dispersion model or clusters.
+
+Their problems are settled: the rows' weights and the penalty are for one phi, the rows' geometric
+mean, so that the penalty is phi times the precision of the coefficients' prior.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from cytweedie.data.chunk import Chunk, Floats, Rows
+from cytweedie.distribution.recording import Recording
+from cytweedie.errors import ConvergenceError
+from cytweedie.results.clusters import ClusterScores, clustered, mean_scores, nested_levels
+from cytweedie.results.covariance import Covariance
+from cytweedie.results.dispersion import Dispersion, log_phi_scores
+from cytweedie.results.tables import TermEstimate
+from cytweedie.solver.arrowhead import ArrowheadFactor, ArrowheadMatrix
+from cytweedie.solver.log_phi import reweighted
+from cytweedie.solver.problem import Problem
+from cytweedie.solver.solve import ProfilePoint
+from cytweedie.solver.sums import LinearPredictor, slices
+
+NO_FREEDOM = 1e-5  # ten times what the solver leaves a term whose penalty is infinite
+
+
+def prior_penalty(problem: Problem) -> Floats:
+    """That of the smooths and random intercepts. A ridge is not taken for a prior."""
+    if problem.penalty is None or not problem.coefficients.design.penalties:
+        return np.zeros(len(problem.active.raw))
+    return problem.penalty.diagonal
+
+
+def freedoms(problem: Problem, information: ArrowheadMatrix) -> Floats:
+    """Each coefficient's effective degrees of freedom, from the unpenalised information."""
+    penalty = prior_penalty(problem)
+    factor = information.plus_diagonal(penalty).factor()
+    if factor is None:
+        raise ConvergenceError("the information is singular to working precision")
+    return np.clip(1 - factor.inverse_entries().diagonal() * penalty, 0, 1)
+
+
+def term_estimates(problem: Problem, edf: Floats, phi: float) -> tuple[TermEstimate, ...]:
+    design, estimates = problem.coefficients.design, []
+    by_name = np.zeros((2, len(design.names)))
+    by_name[:, problem.active.positions] = edf, prior_penalty(problem)
+    for term in design.penalties:
+        own, penalty = by_name[:, term.positions]
+        varies = term.is_random and own.sum() > NO_FREEDOM
+        estimates.append(TermEstimate(float(own.sum()), phi / float(penalty[0]) if varies else 0.0))
+    return tuple(estimates)
+
+
+def with_prior(
+    problem: Problem, information: ArrowheadFactor, meat: ArrowheadMatrix, phi: float
+) -> Covariance:
+    """The sandwich of the scores' covariance, `meat`, and the prior's.
+
+    If the meat is phi times the information, this is the posterior covariance (Wood 2017, 6.10).
+    Otherwise only the data's share changes, so a level with few rows keeps the term's variance.
+    """
+    meat = meat.plus_diagonal(phi * prior_penalty(problem))
+    return Covariance.inverse_of(information).sandwich(meat)
+
+
+def cluster_covariance(
+    problem: Problem,
+    information: ArrowheadFactor,
+    raw: Floats,
+    p: float,
+    phi: float,
+    edf: Floats | None,
+) -> Covariance:
+    """With the small-sample factor if `edf` is given."""
+    n_clusters = problem.coefficients.design.n_clusters
+    scores = problem.rows.reduce(mean_scores, problem.linear, raw, p, n_clusters)
+    nested, sums = nested_levels(problem, scores), scores.sums[:, problem.active.raw]
+    if edf is not None:
+        sums *= math.sqrt(scores.small_sample_factor(problem.summary.count, edf[~nested].sum()))
+    return clustered(information, sums, prior_penalty(problem), nested, phi)
+
+
+def with_prior_weights(problem: Problem, point: ProfilePoint, rows: Rows) -> Rows:
+    """Some of a settled problem's rows, as they were given."""
+    if problem.dispersion is None or point.components is None:
+        return rows
+    raw = problem.dispersion.active.to_raw(point.components.dispersion)
+    return rows.map(reweighted, problem.dispersion.linear, -raw, -point.log_phi)
+
+
+def fitted_dispersion(
+    problem: Problem, point: ProfilePoint, cov: str, method: str, recording: Recording
+) -> Dispersion | None:
+    """The means are orthogonal to log phi in expectation, so its sandwich can leave them out."""
+    own, components = problem.dispersion, point.components
+    if own is None or components is None:
+        return None
+    bread = components.covariance
+    fitted = Dispersion(own.coefficients, components.dispersion, Covariance.of_dense(bread))
+    if cov not in ("robust", "cluster"):
+        return fitted
+    n_clusters, raw = problem.coefficients.design.n_clusters, own.active.raw
+    rows = with_prior_weights(problem, point, problem.rows)
+    means = (problem.linear, problem.active.to_raw(point.beta))
+    meat = rows.reduce(_dispersion_scores, fitted, *means, n_clusters, (point.p, method, recording))
+    if n_clusters:
+        factor = meat.small_sample_factor(problem.summary.count, len(raw))
+        meat = factor * (meat.sums.T @ meat.sums)
+    robust = bread @ sparse.csr_array(meat)[raw][:, raw].toarray() @ bread
+    return Dispersion(own.coefficients, components.dispersion, Covariance.of_dense(robust))
+
+
+def _dispersion_scores(
+    chunk: Chunk,
+    dispersion: Dispersion,
+    mean: LinearPredictor,
+    raw: Floats,
+    n_clusters: int,
+    law: tuple[float, str, Recording],
+) -> ClusterScores | sparse.csr_array:
+    """By cluster; or, if there are none, the sum of the rows' outer products."""
+    assert chunk.dispersion is not None
+    linear, phi = dispersion._coefficients.linear, dispersion._phi(chunk.dispersion)
+    scores = log_phi_scores(chunk, mean.means(chunk, raw), phi, *law)
+    if n_clusters:
+        return ClusterScores.of(chunk, chunk.dispersion, linear, scores, n_clusters)
+    squares = scores**2 * (1 if chunk.frequencies is None else chunk.frequencies)
+    total = sparse.csr_array((linear.layout.n_raw, linear.layout.n_raw))
+    for part in slices(Chunk(chunk.dispersion, squares)):
+        Z = linear.matrix(part.columns)
+        total += Z.T @ sparse.diags_array(part.y) @ Z
+    return total
