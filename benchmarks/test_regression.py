@@ -1,5 +1,6 @@
 """Fits and profiles, timed from a data frame to the result with its interval."""
 
+import dataclasses
 import functools
 import tracemalloc
 
@@ -161,6 +162,34 @@ test_small_profiles = compare(
                 "cytweedie", functools.partial(many, our_profile), 1000 * SMALL_ROWS, faster(20)
             ),
             Contender("superglm", functools.partial(many, superglm_profile), 20 * SMALL_ROWS),
+        ]
+    }
+)
+
+
+def responses(n_responses):
+    """One design, as `datasets.simulated` makes it, and responses drawn around its means."""
+    problem = datasets.simulated(0, SMALL_ROWS)
+    fit = tw.GLM(problem.frame, problem.y).fit(POWER)
+    return problem, fit.simulate(problem.frame, size=n_responses, rng=0)
+
+
+def our_responses(rows):
+    problem, Y = responses(rows // SMALL_ROWS)
+    return lambda: tw.profile_many(problem.frame, Y, progress=False).interval(0.95)
+
+
+def superglm_responses(rows):
+    problem, Y = responses(rows // SMALL_ROWS)
+    calls = [superglm_profile(dataclasses.replace(problem, y=y.copy())) for y in Y.T]
+    return lambda: [call() for call in calls]
+
+
+test_many_responses = compare(
+    {
+        f"responses of {SMALL_ROWS} rows on one design": [
+            Contender("cytweedie", our_responses, 2000 * SMALL_ROWS, faster(200)),
+            Contender("superglm", superglm_responses, 20 * SMALL_ROWS),
         ]
     }
 )

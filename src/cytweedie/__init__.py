@@ -20,6 +20,7 @@ from cytweedie.errors import ConvergenceError, NotEstimableError, TweedieWarning
 if TYPE_CHECKING:
     from cytweedie.distribution.law import Tweedie
     from cytweedie.glm import GLM
+    from cytweedie.profile.many import Profiles, profile_many
     from cytweedie.profile.power import fit_dispersion, profile_power
     from cytweedie.profile.result import Profile
     from cytweedie.results.fit import Fit, load
@@ -34,6 +35,8 @@ _IMPORTED_ON_USE = {
     "load": "cytweedie.results.fit",
     "Profile": "cytweedie.profile.result",
     "fit_dispersion": "cytweedie.profile.power",
+    "Profiles": "cytweedie.profile.many",
+    "profile_many": "cytweedie.profile.many",
     "profile_power": "cytweedie.profile.power",
 }
 
@@ -43,6 +46,7 @@ __all__ = [
     "Fit",
     "NotEstimableError",
     "Profile",
+    "Profiles",
     "Tweedie",
     "TweedieWarning",
     "cdf",
@@ -63,6 +67,7 @@ __all__ = [
     "logsf",
     "pdf",
     "ppf",
+    "profile_many",
     "profile_power",
     "quantile_residuals",
     "rvs",

@@ -20,11 +20,11 @@ _current: ContextVar[Progress | None] = ContextVar("progress", default=None)
 class Progress:
     """Within this context, passes are counted against a guess of their number."""
 
-    def __init__(self, setting: Setting, title: str, expected: int) -> None:
+    def __init__(self, setting: Setting, title: str, expected: int, unit: str = "pass") -> None:
         if setting not in (True, False, "auto"):
             raise ValueError(f"progress must be True, False or 'auto', not {setting!r}")
         self.setting = setting
-        self.title = title
+        self.title, self.unit = title, unit
         self.expected = expected
         self.done = 0
         self.started = time.monotonic()
@@ -42,7 +42,7 @@ class Progress:
 
     def _show(self) -> None:
         self.bar = require("tqdm", "progress").tqdm(
-            desc=self.title, total=self.expected, initial=self.done, unit="pass", leave=False
+            desc=self.title, total=self.expected, initial=self.done, unit=self.unit, leave=False
         )
 
     def advance(self) -> None:

@@ -1,0 +1,124 @@
+"""One power for many responses. Its profile is the sum of theirs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from cytweedie.data.chunk import Floats
+from cytweedie.errors import NotEstimableError
+from cytweedie.profile.estimate import Options, _can_adjust, _corrections, _is_misfit, _likelihood
+from cytweedie.profile.likelihood import ModelLikelihood, Sandwich
+from cytweedie.profile.responses import Response, Responses
+from cytweedie.profile.result import DROP_95
+from cytweedie.profile.search import Region, Search
+from cytweedie.progress import Setting
+from cytweedie.results.build import build_fit
+from cytweedie.results.fit import Fit, normal_score
+from cytweedie.solver.solve import TIGHT, ProfilePoint, converged
+
+NO_COEFFICIENTS = np.empty(0)
+
+
+@dataclass(frozen=True)
+class Members:
+    """Which responses take part, and how their likelihoods are made. It holds no rows."""
+
+    included: Sequence[bool]
+    options: Options
+
+    def likelihood(self, response: Response) -> ModelLikelihood:
+        problem = response.model().estimable(1.5)
+        # A bias that is slight for one response is not for thousands, so "auto" always adjusts.
+        adjusted = bool(self.options.adjust) and _can_adjust(problem)
+        return replace(_likelihood(problem, replace(self.options, adjust=False)), adjusted=adjusted)
+
+    def counts(self, response: Response) -> tuple[float, float]:
+        """Of the rows, and of the positive ones."""
+        if not self.included[response.number]:
+            return 0, 0
+        y = response.chunk().y
+        return len(y), int(np.count_nonzero(y))
+
+    def profile(self, response: Response, powers: Sequence[float], tolerance: float) -> Floats:
+        """The value, slope and curvature at each power; NaN where a fit fails."""
+        if not self.included[response.number]:
+            return np.zeros((len(powers), 3))
+        points = self.likelihood(response).evaluate(powers, [], tolerance)
+        return np.array([(x.loglik, x.slope, x.curvature) for x in points])
+
+    def sandwich(self, response: Response, total: ProfilePoint) -> Sandwich:
+        if not self.included[response.number]:
+            return Sandwich(0.0, 0.0, np.empty(0))
+        likelihood = self.likelihood(response)
+        point = converged(*likelihood.maximise([total.p], [], TIGHT))
+        return likelihood.sandwich(replace(point, curvature=total.curvature))
+
+    def fit(self, response: Response, p: float, cov: str, misfit: bool = False) -> Fit:
+        likelihood = self.likelihood(response)
+        point = converged(*likelihood.maximise([p], [], TIGHT))
+        plain = converged(*replace(likelihood, adjusted=False).maximise([p], [point], TIGHT))
+        return build_fit(
+            likelihood.problem,
+            replace(point, loglik=plain.loglik),
+            likelihood.method,
+            cov,
+            recording=likelihood.recording,
+            corrections=_corrections(likelihood, misfit),
+        )
+
+
+class SharedPower:
+    """The usual search, on a likelihood that reads every response once a round."""
+
+    precision = 1e-6  # that of an adjusted or a rounded profile
+
+    def __init__(self, responses: Responses, members: Members, progress: Setting) -> None:
+        if not any(members.included):
+            raise NotEstimableError("no response varies enough about its means")
+        self.responses, self.members, self.progress = responses, members, progress
+        n_rows, n_positive = np.sum(responses.map(self.members.counts), axis=0)
+        region = Region.of(members.options.bounds, None, n_positive < n_rows, from_middle=True)
+        self.search = Search(self, region).run(DROP_95)
+        self.point = point = self.search.maximum()
+        self.se, self.sandwich = math.nan, None
+        if point.curvature < 0 and not self.search.is_edge(point):
+            self.se = (-point.curvature) ** -0.5
+            sandwich = functools.reduce(Sandwich.merge, responses.map(self.members.sandwich, point))
+            self.sandwich = sandwich if _is_misfit(sandwich, n_positive, point.p) else None
+
+    def evaluate(
+        self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[ProfilePoint]:
+        each = self.responses.map(self.members.profile, powers, tolerance, progress=self.progress)
+        points = []
+        for p, figures in zip(powers, np.swapaxes(each, 0, 1), strict=True):
+            loglik, slope, curvature = figures.sum(axis=0).tolist()
+            failure = None
+            if math.isnan(loglik):
+                failure = f"response {np.isnan(figures[:, 0]).argmax()} has no fit"
+            sums = {"loglik": loglik, "slope": slope, "curvature": curvature}
+            points.append(ProfilePoint(p, NO_COEFFICIENTS, NO_COEFFICIENTS, failure, **sums))
+        return points
+
+    def interval(self, level: float) -> tuple[float, float]:
+        drop = (
+            normal_score(level) ** 2 / 2
+            if self.sandwich is None
+            else self.sandwich.squares
+            * special.stdtrit(self.sandwich.degrees_of_freedom, (1 - level) / 2) ** 2
+            / 2
+        )
+        self.search.refine(drop)
+        pieces = self.search.above(self.search.best.loglik - drop)
+        return pieces[0][0], pieces[-1][1]
+
+    def doubts(self) -> list[str]:
+        edges = {self.search.converged[0].p, self.search.converged[-1].p}
+        ends = edges.intersection(self.interval(0.95))
+        return [f"The 95% interval for the shared p is cut off at {p:g}." for p in sorted(ends)]
