@@ -11,7 +11,11 @@ BENCH_PYTHON ?= $(shell for python in $(PYTHON) python3.14 python3.13 python3.12
 	&& echo $$python && exit; done; echo $(PYTHON))
 COMPILED = $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi') setup.py
 
-.PHONY: demo test lint bench bench-here bench-dask sweep sanitize install-check clean
+FRAMEWORKS = .venv-frameworks
+FRAMEWORKS_PYTEST = PYTHONPATH=$(CURDIR)/src $(FRAMEWORKS)/bin/python -m pytest
+
+.PHONY: demo test test-frameworks lint bench bench-here bench-frameworks bench-dask sweep sanitize \
+	install-check clean
 .PRECIOUS: $(VENV)/extra-%
 
 $(BIN)/python:
@@ -20,6 +24,16 @@ $(BIN)/python:
 # Installs the package in place with one extra, and again whenever compiled source changes.
 $(VENV)/extra-%: pyproject.toml $(COMPILED) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@ $(VENV)/compiled
+
+$(VENV)/compiled: $(COMPILED)
+	$(MAKE) $(VENV)/extra-demo
+
+# The frameworks' environment has the same Python, and borrows the modules compiled in place.
+# Few of its files are ever imported, so compiling them all to bytecode would only cost time.
+$(FRAMEWORKS)/installed: tests/frameworks/requirements.txt | $(BIN)/python
+	$(BIN)/python -m venv $(FRAMEWORKS)
+	$(FRAMEWORKS)/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
 
 demo: $(VENV)/extra-demo
@@ -28,6 +42,10 @@ demo: $(VENV)/extra-demo
 test: $(VENV)/extra-dev
 	$(BIN)/python -m pytest $(ARGS)
 
+test-frameworks: $(VENV)/compiled $(FRAMEWORKS)/installed
+	$(FRAMEWORKS_PYTEST) tests/frameworks \
+		$(patsubst %,src/cytweedie/compat/%.py,torch jax numpyro pymc) $(ARGS)
+
 lint: $(VENV)/extra-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -35,12 +53,19 @@ lint: $(VENV)/extra-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# ARGS may choose benchmarks from only one of the two environments.
+NONE_CHOSEN_IS_FINE = || [ $$? = 5 ]
 bench:
 	$(MAKE) bench-here PYTHON=$(BENCH_PYTHON) VENV=.venv-bench
+	$(MAKE) bench-frameworks
 
 # Some peers exhaust memory or never return, hence the limits.
 bench-here: $(VENV)/extra-bench
-	ulimit -v 16000000; timeout 3600 $(BIN)/python -m pytest benchmarks $(ARGS)
+	ulimit -v 16000000; timeout 3600 $(BIN)/python -m pytest benchmarks \
+		--ignore benchmarks/test_frameworks.py $(ARGS) $(NONE_CHOSEN_IS_FINE)
+
+bench-frameworks: $(VENV)/compiled $(FRAMEWORKS)/installed
+	$(FRAMEWORKS_PYTEST) benchmarks/test_frameworks.py $(ARGS) $(NONE_CHOSEN_IS_FINE)
 
 bench-dask: $(VENV)/extra-dev
 	$(BIN)/python benchmarks/out_of_core.py $(ARGS)
@@ -64,5 +89,5 @@ install-check:
 	.ci/check_install.sh $(PYTHONS)
 
 clean:
-	rm -rf build dist src/*.egg-info $(VENV)/extra-* .venv-bench/extra-*
+	rm -rf build dist src/*.egg-info $(VENV)/extra-* $(VENV)/compiled .venv-bench/extra-*
 	find src -name '*.so' -delete

@@ -1,4 +1,7 @@
-"""Every Python block in the README and the docs runs, in order, one page at a time."""
+"""Every Python block in the README and the docs runs, in order, one page at a time.
+
+Those that import a deep-learning or Bayesian framework run in frameworks/test_page.py instead.
+"""
 
 import re
 import subprocess
@@ -11,10 +14,12 @@ import cytweedie as tw
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FRAMEWORK = re.compile(r"^(import|from) .*\b(torch|jax|numpyro|pymc|pyro)\b", re.MULTILINE)
 
 
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+def blocks(page, *, of_frameworks=False):
+    found = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    return [block for block in found if bool(FRAMEWORK.search(block)) == of_frameworks]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)

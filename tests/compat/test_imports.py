@@ -1,10 +1,13 @@
 """An adapter loads its own library and no other, and says how to get a missing one."""
 
 import ast
+import re
 
 from support import TESTS, run_python
 
-LIBRARIES = ["sklearn", "statsmodels", "lightgbm", "xgboost"]
+import cytweedie as tw
+
+LIBRARIES = ["sklearn", "statsmodels", "lightgbm", "xgboost", "torch", "jax", "numpyro", "pymc"]
 
 
 def test_the_package_loads_no_library():
@@ -16,7 +19,11 @@ def test_a_missing_library_names_its_extra():
     printed = run_python(
         f"""
 import importlib, sys
-sys.modules.update(dict.fromkeys({LIBRARIES}))
+class Absent:
+    def find_spec(name, *rest):
+        if name in {LIBRARIES}:
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent)
 import cytweedie.compat.scipy
 for name in {LIBRARIES}:
     try:
@@ -38,4 +45,19 @@ def test_adapters_use_only_the_packages_public_names():
         for name in node.names
     }
     inner = {name for name in imported if name.startswith("cytweedie.") and ".compat" not in name}
-    assert inner == {"cytweedie.errors.require", "cytweedie.errors.warn"}
+    public = {f"cytweedie.{name}" for name in tw.__all__}
+    assert inner - public == {"cytweedie.errors.require", "cytweedie.errors.warn"}
+
+
+def test_a_framework_is_imported_only_by_its_own_adapter():
+    allowed = {
+        "torch": ["torch"],
+        "jax": ["jax", "numpyro"],
+        "numpyro": ["numpyro"],
+        "pymc": ["pymc"],
+    }
+    for path in (TESTS.parent / "src/cytweedie").rglob("*.py"):
+        imports = re.findall(r"^ *(?:import|from) ([\w.]+)", path.read_text("utf-8"), re.MULTILINE)
+        for framework, adapters in allowed.items():
+            if any(framework in name for name in imports):
+                assert any(adapter in path.stem for adapter in adapters), path
