@@ -14,7 +14,7 @@ QUICK_PEERS = {"sparse": ["glum", "statsmodels"], "tight": ["statsmodels"]}
 
 
 def large_call(name):
-    rows, goal = workload(name), faster(10 if name == "sparse" else 40)
+    rows, goal = workload(name), faster(20 if name == "sparse" else 80)
     return [
         Contender("exact", on(rows, ours("logpdf")), MILLION, goal),
         Contender("series", on(rows, ours("logpdf", method="series")), MILLION, faster(2)),
@@ -30,7 +30,28 @@ test_small_calls = compare(
             Contender("exact", on(MODERATE, ours("logpdf")), rows, faster(goal)),
             *logpdf_peers(MODERATE, rows),
         ]
-        for rows, goal in [(1, 5), (100, 5), (10_000, 10)]
+        for rows, goal in [(1, 5), (100, 20), (10_000, 10)]
+    }
+)
+
+
+def p_by_row(low, high, rows):
+    return draw(np.random.default_rng(1).uniform(low, high, rows), 1.0, rows)
+
+
+def against_a_shared_p(low, high):
+    by_row = functools.partial(p_by_row, low, high)
+    shared = functools.partial(draw, (low + high) / 2, 1.0)
+    return [
+        Contender("p by row", on(by_row, ours("logpdf")), MILLION, costs_at_most(4)),
+        Contender("a shared p", on(shared, ours("logpdf")), MILLION),
+    ]
+
+
+test_p_by_row = compare(
+    {
+        f"logpdf, p from {low} to {high}": against_a_shared_p(low, high)
+        for low, high in [(1.1, 1.99), (1.1, 1.2), (1.4, 1.6), (1.9, 1.99)]
     }
 )
 
@@ -64,6 +85,10 @@ test_costs = compare(
         ],
         "logpdf_derivatives, which writes 13 numbers a row": [
             Contender("derivatives", on(MODERATE, ours("logpdf_derivatives")), MILLION, NO_GOAL),
+            Contender("logpdf", on(MODERATE, ours("logpdf")), MILLION),
+        ],
+        "logpdf_gradient": [
+            Contender("gradient", on(MODERATE, ours("logpdf_gradient")), MILLION, NO_GOAL),
             Contender("logpdf", on(MODERATE, ours("logpdf")), MILLION),
         ],
         "the floor: one exp and two log a row in numpy, which uses one thread": [

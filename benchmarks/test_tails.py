@@ -31,7 +31,7 @@ def pypi_rvs():
 test_tails = compare(
     {
         "cdf": [
-            Contender("cytweedie", on(MODERATE, ours("cdf")), ROWS, faster(10)),
+            Contender("cytweedie", on(MODERATE, ours("cdf")), ROWS, faster(60)),
             Contender("PyPI tweedie", on(MODERATE, lambda: pypi_tweedie("cdf")), ROWS),
         ],
         "ppf": [

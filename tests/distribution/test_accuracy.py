@@ -104,6 +104,16 @@ def test_derivatives(path, caller):
     check(flat_derivatives, caller, *read(path), DERIVATIVE_TOLERANCE)
 
 
+@reference("derivatives", "derivatives_near_2", own_only=["derivatives_p_above_2"])
+@pytest.mark.parametrize("caller", [p_by_row, small_calls, table_sized])
+def test_gradient(path, caller):
+    def gradient(*arguments):
+        return tw.logpdf_gradient(*arguments).gradient
+
+    inputs, expected = read(path)
+    check(gradient, caller, inputs, expected[:, :3], DERIVATIVE_TOLERANCE)
+
+
 @density_tables
 @pytest.mark.parametrize("caller", [p_by_row, table_sized])
 def test_value_that_comes_with_the_derivatives(path, caller):
@@ -112,6 +122,15 @@ def test_value_that_comes_with_the_derivatives(path, caller):
 
     inputs, expected = read(path)
     check(value, caller, inputs, expected, density_tolerance(inputs["p"]))
+
+
+@tail_tables
+def test_log_tails_from_surfaces(path):
+    def first_of_many(y, *parameters):
+        many = np.r_[np.full(256, y), np.full(4_000, np.nan)]  # missing rows cost nothing
+        return tw.logcdf(many, *parameters)[0], tw.logsf(many, *parameters)[0]
+
+    check(first_of_many, one_row, *read(path), TAIL_TOLERANCE)
 
 
 @tail_tables

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -40,6 +41,14 @@ def test_float32_arrays_give_the_rounded_results_with_no_wider_copy():
     assert peak < 4.5 * single[0].nbytes
     for got, wide in zip(result, expected, strict=True):
         assert_array_equal(got, wide.astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize("resolution", [None, 0.5])
+def test_dask_arrays_give_lazy_results(resolution):
+    single = [v.astype(np.float32) for v in rows(60)]
+    lazy = tw.logpdf_gradient(da.from_array(single[0], 25), *single[1:], resolution=resolution)
+    for got, expected in zip(lazy, tw.logpdf_gradient(*single, resolution=resolution), strict=True):
+        assert_allclose(got.compute(), expected, rtol=1e-6, strict=True)
 
 
 def test_the_storage_follows_the_arrays_unless_it_is_given():

@@ -54,6 +54,16 @@ def test_large_calls_against_ball_arithmetic(name, path):
     assert_relative(actual, expected, **inputs)
 
 
+@each(RISKS)
+@reference(own_only=["risk"])
+def test_surfaces_against_ball_arithmetic(name, path):
+    inputs, expected = table_of(name, path)
+    padding = np.r_[np.ones(256), np.full(4_000, np.nan)]
+    rows = zip(*inputs.values(), strict=True)
+    actual = [call(name, y * padding, mu, phi, p)[0] for y, mu, phi, p in rows]
+    assert_relative(actual, expected, **inputs)
+
+
 @pytest.mark.parametrize("p", [1, 1.003, 1.05, 1.5, 2.5])
 @pytest.mark.parametrize("q", [0.3, 0.99])
 def test_fitted_tail_means_keep_the_kinks_at_the_atom_and_the_lattice(p, q):

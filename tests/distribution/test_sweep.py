@@ -146,6 +146,47 @@ def test_derivatives():
         assert_all(~np.isnan(flat_derivatives(*row)).any(axis=-1) | np.isinf(value), row)
 
 
+def test_gradient():
+    for (y, mu, phi, p), _ in batches():
+        row = y, mu, phi, np.where(p > 1, p, 1.25)
+        value, gradient = tw.logpdf_gradient(*row)
+        assert_agree(value, tw.logpdf(*row, method="series"), row, 2e-11)
+        assert_all(~np.isnan(gradient).any(axis=-1) | np.isinf(value), row)
+
+
+@pytest.mark.parametrize("function", [tw.logpdf_gradient, tw.logpdf_derivatives])
+def test_any_bits_give_numbers_or_nan_when_errors_are_off(function):
+    for row, rng in batches():
+        bits = rng.integers(1 << 64, size=(4, BATCH), dtype=np.uint64).view(np.float64)
+        y, mu, phi, p = row = [sprinkle(rng, *pair, 0.2) for pair in zip(row, bits, strict=True)]
+        possible = (p > 1) & (p <= 1000) & (phi > 0) & ((mu > 0) | ((mu == 0) & (p < 2)))
+        assert_all(np.isnan(function(*row, errors="nan").value) == ~possible | np.isnan(y), row)
+
+
+def test_gradient_of_recorded_values():
+    """Over the parameters that a sampler may propose while it warms up."""
+    for _, rng in batches():
+        mu, phi = np.exp(rng.normal(0, rng.choice([1, 4, 30]), (2, 20)))
+        p = 1 + np.exp(rng.normal(-1, 2, 20)).clip(max=999)
+        row = rng.poisson(rng.choice([1, 50]), 20), mu, phi, p
+        value, gradient = tw.logpdf_gradient(*row, resolution=1)
+        assert_all(value <= 1e-12, row)
+        assert_all(np.isfinite(gradient).all(axis=-1), row)
+
+
+@each(["logcdf", "logsf", *RISKS])
+def test_large_calls_of_similar_rows(name):
+    """These read surfaces, around one of a batch's rows."""
+    for row, rng in itertools.islice(batches(), max(8, ROWS // BATCH // 4)):
+        y, mu, phi, p = (np.broadcast_to(values, BATCH)[0] for values in row)
+        wobble = 1 - 1e-4 * rng.random(5 * BATCH)
+        y = (rng.random() if name == "tail_mean" else y) * wobble
+        large, small = (call(name, y[:n], mu, phi, p)[:20] for n in (None, 20))
+        if name in RISKS:
+            large, small = np.log(np.clip([large, small], 1e-300, 1e300))
+        assert_agree(large, small, (y[:20], mu, phi, p), 1e-10)
+
+
 def test_tails():
     for row, _ in batches():
         logcdf, logsf = tw.logcdf(*row), tw.logsf(*row)

@@ -13,6 +13,7 @@ from cytweedie._kernels.domain cimport *
 from cytweedie._kernels.interface cimport *
 from cytweedie._kernels.requests cimport *
 
+include "remainders.pxi"
 include "elementary.pxi"
 include "reductions.pxi"
 include "calculus.pxi"

@@ -90,20 +90,20 @@ cdef void find_scales(const Block* b, double sign, Output log_mu, Output scale) 
     """sign * mu^c / phi, or NaN for a row that the scalar functions must take."""
     cdef const double* phi = b.phi
     cdef const double* p = b.p
-    cdef double factor = scale_factor(sign, phi[0], p[0])
+    cdef bint shared = b.same_phi and b.same_p
     cdef Py_ssize_t i
-    mean_powers(b, log_mu, scale)
-    if b.same_phi and b.same_p:
-        for i in range(b.n):
-            scale[i] *= factor
-    else:
-        for i in range(b.n):
-            scale[i] *= scale_factor(sign, phi[i], p[i])
+    mean_powers(b, scale_factor(sign, phi[0], p[0]) if shared else 1, log_mu, scale)
+    for i in range(0 if shared else b.n):
+        scale[i] *= scale_factor(sign, phi[i], p[i])
 
 
 cdef inline double scale_factor(double sign, double phi, double p) noexcept nogil:
     cdef double factor = sign / phi
     return factor if is_ordinary(phi) & (p >= 1) & (p <= MAX_POWER) else NAN
+
+
+cdef inline double if_wanted(double t, double y, double value) noexcept nogil:
+    return t if (y > 0) & (value == value) else NAN
 
 
 cdef void log_dispersions(
@@ -115,18 +115,19 @@ cdef void log_dispersions(
     cdef const double* phi = b.phi
     cdef const double* p = b.p
     cdef double log_phi = vlog(phi[0])
+    cdef double slope = p[0] - 2
     # With a small log phi, log y is as small as t is, and so is its rounding error.
     if b.same_p and b.same_phi and (p[0] >= STEEP_POWER or fabs(log_phi) < 2):
         for i in range(b.n):
-            t[i] = log_phi + (p[i] - 2) * log_y[i]
+            t[i] = if_wanted(log_phi + slope * log_y[i], y[i], values[i])
     elif b.same_p and p[0] >= STEEP_POWER:
         for i in range(b.n):
-            t[i] = vlog(phi[i]) + (p[i] - 2) * log_y[i]
+            t[i] = if_wanted(vlog(phi[i]) + slope * log_y[i], y[i], values[i])
     else:
         for i in range(b.n):
-            t[i] = vlog(phi[i] / y[i]) + (p[i] - 1) * log_y[i]
-    for i in range(b.n):
-        t[i] = t[i] if (y[i] > 0) & (values[i] == values[i]) else NAN
+            t[i] = phi[i] / y[i]
+        for i in range(b.n):
+            t[i] = if_wanted(vlog(t[i]) + (p[i] - 1) * log_y[i], y[i], values[i])
 
 
 cdef inline double table_rows(const Block* b) noexcept nogil:

@@ -143,8 +143,8 @@ cdef double unit_deviance(double y, double mu, double p) noexcept nogil:
     return deviance_over(y, mu, 1, p, 2)
 
 
-cdef void mean_powers(const Block* b, Output log_mu, Output out) noexcept nogil:
-    """mu^c, or NaN for a row that the scalar functions must take.
+cdef void mean_powers(const Block* b, double factor, Output log_mu, Output out) noexcept nogil:
+    """factor * mu^c, or NaN for a row that the scalar functions must take.
 
     Here and below, short loops let the processor overlap more rows than one long one would.
     """
@@ -156,7 +156,7 @@ cdef void mean_powers(const Block* b, Output log_mu, Output out) noexcept nogil:
         log_mu[i] = vlog(mu[i])
     for i in range(b.n):
         exponent = (2 - p[i]) * log_mu[i]
-        power = vexp_in_range(exponent)
+        power = factor * vexp_in_range(exponent)
         out[i] = power if is_ordinary(mu[i]) & (fabs(exponent) < ORDINARY_EXPONENT) else NAN
 
 
@@ -229,7 +229,7 @@ cdef void ordinary_deviances(const Block* b, Output out) noexcept nogil:
     cdef Ratios ratios
     cdef Nonzero rest
     cdef Py_ssize_t i
-    mean_powers(b, log_mu, scale)
+    mean_powers(b, 1, log_mu, scale)
     for i in range(b.n):
         scale[i] *= 2. if (p[i] >= 1) | (p[i] < 0) else NAN
     if not is_mostly_zero(b):

@@ -1,5 +1,5 @@
 # Elementary functions without branches or calls, so that loops over them vectorise.
-# Polynomials are Taylor's, cut where the next term is below 1e-16 on the reduced range.
+# Polynomials not in remainders.pxi are Taylor's, cut where the next term is below 1e-16.
 
 cdef extern from *:
     """
@@ -18,12 +18,18 @@ cdef extern from *:
     #define CYTWEEDIE_VECTOR(n) __attribute__((vector_size(8 * (n)), aligned(8), may_alias))
     #endif
     #define CYTWEEDIE_QUARTET (CYTWEEDIE_LANES < 4 ? CYTWEEDIE_LANES : 4)
+    #if defined(__GNUC__)
+    #define cytweedie_prefetch(address) __builtin_prefetch(address)
+    #else
+    #define cytweedie_prefetch(address)
+    #endif
     typedef double cytweedie_lanes CYTWEEDIE_VECTOR(CYTWEEDIE_LANES);
     typedef double cytweedie_quartet CYTWEEDIE_VECTOR(CYTWEEDIE_QUARTET);
     """
     ctypedef double* Output "cytweedie_output"  # overlaps nothing else that the function reads
     ctypedef double Lanes "cytweedie_lanes"  # one vector register
     ctypedef double Quartet "cytweedie_quartet"  # the same, but of at most four doubles
+    void prefetch "cytweedie_prefetch"(const void* address) noexcept nogil
     enum:
         LANES "CYTWEEDIE_LANES"
         QUARTET "CYTWEEDIE_QUARTET"
@@ -74,13 +80,8 @@ cdef inline Exponential split_exp(double x) noexcept nogil:
     e.scale = rounded.real
     e.linear = r
     e.curved = r2 * (
-        (1. / 2 + r * (1. / 6) + r2 * (1. / 24 + r * (1. / 120)))
-        + r4 * (
-            (1. / 720 + r * (1. / 5040) + r2 * (1. / 40320 + r * (1. / 362880)))
-            + r4 * (
-                1. / 3628800 + r * (1. / 39916800) + r2 * (1. / 479001600 + r * (1 / 6227020800.))
-            )
-        )
+        (EXP_0 + r * EXP_1 + r2 * (EXP_2 + r * EXP_3))
+        + r4 * (EXP_4 + r * EXP_5 + r2 * (EXP_6 + r * EXP_7) + r4 * (EXP_8 + r * EXP_9))
     )
     return e
 
@@ -157,7 +158,11 @@ cdef inline double log_deficit(double f) noexcept nogil:
     """f - log(1 + f), for such a fraction."""
     cdef double s = f / (2 + f)
     cdef double w = s * s
-    return s * (f - 2 * w * atanh_excess(w))
+    cdef double w2 = w * w
+    return s * f - (s * w) * (
+        (2 * ATANH_0 + w * (2 * ATANH_1) + w2 * (2 * ATANH_2 + w * (2 * ATANH_3)))
+        + (w2 * w2) * (2 * ATANH_4 + w * (2 * ATANH_5) + w2 * (2 * ATANH_6))
+    )
 
 
 cdef inline double vlog(double x) noexcept nogil:

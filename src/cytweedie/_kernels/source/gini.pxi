@@ -122,7 +122,9 @@ cdef double gini_log_odds(Workspace* w, double t, double p, bint shared) noexcep
         return 0.5 * (t - log(PI)) + exp(0.5 * t) / sqrt(PI)
     # Past this t, the power law of 1 - G is exact to exp(-45).
     cdef double held = smaller(t, 45 / (fabs(p - 3) / (p - 2) if p > 2.5 else 1.))
-    cdef double result = read_curve(w, gini_curve, held, p, 0, CURVE_CELLS_PER_UNIT) if shared else NAN
+    cdef double result = NAN
+    if shared:
+        result = read_curve(w, gini_curve, held, p, 0, CURVE_CELLS_PER_UNIT)
     if result != result:
         result = gini_curve(w, held, p, 0)
     if held == t:

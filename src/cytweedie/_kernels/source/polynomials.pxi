@@ -117,6 +117,14 @@ cdef struct Places:
     double[BLOCK] v
 
 
+cdef inline void fetch_ahead(int n, const Places* places, Py_ssize_t i, int which) noexcept nogil:
+    """Many patches together outgrow the nearer caches."""
+    cdef const char* start = <const char*>(places.patch[min(i + 3, n - 1)] + which)
+    cdef size_t line
+    for line in range(sizeof(Patch) // 64):
+        prefetch(start + 64 * line)
+
+
 cdef inline Quartet row_at(const Patch* patch, int j, int k, double z4) noexcept nogil:
     return quartet(patch.at[j], k) + z4 * (
         quartet(&patch.at[j][4], k) + z4 * quartet(&patch.at[j][8], k)
@@ -134,6 +142,7 @@ cdef void read_patches(int n, const Places* places, Output out) noexcept nogil:
     for i in range(n):
         out[i] = (z[i] * z[i]) * (z[i] * z[i])
     for i in range(n):
+        fetch_ahead(n, places, i, 0)
         patch, square = places.patch[i], places.v[i] * places.v[i]
         for k in range(4 // QUARTET):
             even = row_at(patch, CROSS_NODES - 2, k, out[i])
@@ -179,6 +188,7 @@ cdef void read_slopes(
     for i in range(n):
         value[i] = (z[i] * z[i]) * (z[i] * z[i])
     for i in range(n):
+        fetch_ahead(n, places, i, which)
         patch, z4 = places.patch[i] + which, value[i]
         for k in range(4 // QUARTET):
             high = section(patch, 8, k, places.v[i])

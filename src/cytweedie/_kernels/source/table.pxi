@@ -185,9 +185,10 @@ cdef inline Jet direct_jet(Workspace* w, double t, double p) noexcept nogil:
     return correction_jet(w, t)
 
 
-cdef void read_line_jets(
-    int n, const double* pool, const int32_t* starts, const double* z, Output out
+cdef inline void read_line_jets(
+    int n, const double* pool, const int32_t* starts, const double* z, int outputs, Output out
 ) noexcept nogil:
+    """At least the first `outputs` fields of each Jet."""
     cdef const Lanes* c
     cdef Lanes even, odd
     cdef double square
@@ -195,7 +196,7 @@ cdef void read_line_jets(
     for i in range(n):
         c = <const Lanes*>(pool + starts[i])
         square = z[i] * z[i]
-        for lane in range((OUTPUTS + LANES - 1) // LANES):
+        for lane in range((outputs + LANES - 1) // LANES):
             even = c[(NODES - 2) * (WIDEST // LANES) + lane]
             odd = c[(NODES - 1) * (WIDEST // LANES) + lane]
             for k in range(NODES // 2 - 2, -1, -1):
@@ -213,7 +214,7 @@ cdef void find_correction_jets(
     cdef double[OUTPUTS][BLOCK] read
     cdef int i, k
     if find_cells(w, n, t, p[0], WIDEST, expected_rows, starts, z):
-        read_line_jets(n, w.table.pool, starts, z, out)
+        read_line_jets(n, w.table.pool, starts, z, OUTPUTS, out)
     elif expected_rows:
         read_atlas(n, t, p, OUTPUTS, read)
         for i in range(n):
@@ -229,17 +230,19 @@ cdef void find_correction_slopes(
     double[OUTPUTS][BLOCK] out,
 ) noexcept nogil:
     """The first three fields of those Jets, each as an array."""
+    cdef int32_t[BLOCK] starts
+    cdef double[BLOCK] z
     cdef double[BLOCK * WIDEST] jets
     cdef Jet jet
     cdef Py_ssize_t i
     cdef int k
-    if table_pays(n, t, p[0], WIDEST, expected_rows):
-        find_correction_jets(w, n, t, p, expected_rows, jets)
+    if find_cells(w, n, t, p[0], WIDEST, expected_rows, starts, z):
+        read_line_jets(n, w.table.pool, starts, z, 3, jets)
         for i in range(n):
             for k in range(3):
                 out[k][i] = jets[i * WIDEST + k]
-        return
-    read_atlas(n, t, p, 3, out)
+    else:
+        read_atlas(n, t, p, 3, out)
     for k in range(3):
         for i in range(n):
             out[k][i] = out[k][i] if t[i] == t[i] else 0.

@@ -11,6 +11,23 @@ cdef inline int find_nonzero(int n, const double* y, int* index) noexcept nogil:
     return count
 
 
+cdef int find_few_nonzero(int n, const double* y, int* index) noexcept nogil:
+    """The same, faster where they are few: mark 64 rows in a word, and visit only its set bits."""
+    cdef Py_ssize_t start, count = 0
+    cdef uint64_t k, marks
+    cdef Bits lowest
+    for start in range(0, n, 64):
+        marks = 0
+        for k in range(<uint64_t>min(n - start, 64)):
+            marks |= <uint64_t>(y[start + k] != 0) << k
+        while marks:
+            lowest.real = <int64_t>(marks & (~marks + 1))
+            index[count] = start + (lowest.integer >> 52 & 2047) - 1023
+            count += 1
+            marks &= marks - 1
+    return count
+
+
 cdef inline const double* gather(
     int n, const int* index, const double* values, Output out
 ) noexcept nogil:
@@ -41,7 +58,7 @@ cdef struct Nonzero:
 
 
 cdef void keep_nonzero(const Block* b, Nonzero* kept) noexcept nogil:
-    cdef int n = find_nonzero(b.n, b.y, kept.index)
+    cdef int n = find_few_nonzero(b.n, b.y, kept.index)
     kept.block = b[0]
     kept.block.n = n
     kept.block.total_rows = <Py_ssize_t>(b.total_rows * (<double>n / b.n))
