@@ -174,12 +174,20 @@ def test_gradient_of_recorded_values():
         assert_all(np.isfinite(gradient).all(axis=-1), row)
 
 
+def test_recorded_values_at_the_corners():
+    start_the_watchdog()
+    sizes, powers = [1e-300, 1e-30, 1, 1e30, 1e300], [1 + 1e-15, 1.5, 2 - 1e-15, 3]
+    for parameters in itertools.product(sizes, sizes, powers):
+        value, _ = tw.logpdf_gradient([0, 2], *parameters, resolution=1, errors="nan")
+        assert not (value > 1e-12).any(), parameters
+
+
 @each(["logcdf", "logsf", *RISKS])
 def test_large_calls_of_similar_rows(name):
     """These read surfaces, around one of a batch's rows."""
     for row, rng in itertools.islice(batches(), max(8, ROWS // BATCH // 4)):
         y, mu, phi, p = (np.broadcast_to(values, BATCH)[0] for values in row)
-        wobble = 1 - 1e-4 * rng.random(5 * BATCH)
+        wobble = np.r_[1 - 1e-4 * rng.random(256), np.full(4_000, np.nan)]
         y = (rng.random() if name == "tail_mean" else y) * wobble
         large, small = (call(name, y[:n], mu, phi, p)[:20] for n in (None, 20))
         if name in RISKS:

@@ -1,6 +1,7 @@
 """Results do not depend on how many threads there are, nor on who else is calling."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -57,6 +58,32 @@ def test_many_python_threads_at_once():
     with ThreadPoolExecutor(8) as pool:
         for task, actual in enumerate(pool.map(work, range(105))):
             np.testing.assert_array_equal(actual, expected[task % 21])
+
+
+FLUSHING_CALLER = """
+import ctypes
+import numpy as np
+import cytweedie as tw
+
+libm, environment = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+y = np.full(200_000, 1e-310)
+libm.fegetenv(environment)
+environment[7] ^= 0x8040  # in MXCSR: flush to zero, and denormals are zero
+libm.fesetenv(environment)
+during, is_kept = tw.logpdf(y, 1, 1, 1.5), y[0] == 0
+environment[7] ^= 0x8040
+libm.fesetenv(environment)
+print(is_kept, *np.unique([during, tw.logpdf(y, 1, 1, 1.5)]).round(9))
+"""
+
+
+@pytest.mark.skipif(
+    (platform.machine(), platform.libc_ver()[0]) != ("x86_64", "glibc"), reason="glibc's fenv_t"
+)
+def test_a_caller_that_flushes_subnormals_changes_no_result_and_keeps_its_mode():
+    # Near zero there is one exponential jump, so the density is 2 exp(-2) / 0.5.
+    expected = f"True {np.log(4) - 2:.9f}"
+    assert run_python(FLUSHING_CALLER, OMP_NUM_THREADS="3") == expected
 
 
 def test_setting_and_restoring_the_count(set_threads):

@@ -17,6 +17,7 @@ cdef class Job:
 
     cdef int split(self, Py_ssize_t n_rows, double row_cost, Py_ssize_t most_tasks) except -1
     cdef int run(self) except -1
+    cdef int run_tasks(self) except -1
     cdef Task task(self, Py_ssize_t number) noexcept nogil
     cdef bint claim(self, bint is_caller, Py_ssize_t* claimed, Task* task) except -1 nogil
     cpdef work(self, bint is_caller)

@@ -14,6 +14,28 @@ from cytweedie._kernels.interface cimport BLOCK
 
 from cytweedie._kernels.threads import share
 
+
+cdef extern from "<fenv.h>":
+    """
+    #if defined(__SSE2__) || defined(_M_X64)
+    #include <xmmintrin.h>
+    /* Its flush-to-zero and denormals-are-zero bits. Making a subnormal would be slower. */
+    #define cytweedie_flushes() ((_mm_getcsr() & 0x8040) != 0)
+    #else
+    static int cytweedie_flushes(void) {
+        volatile double least_normal = 2.2250738585072014e-308;
+        return least_normal / 2 == 0;
+    }
+    #endif
+    """
+    ctypedef struct fenv_t:
+        pass
+    const fenv_t* FE_DFL_ENV
+    int fegetenv(fenv_t* environment)
+    int fesetenv(const fenv_t* environment)
+    bint flushes_subnormals "cytweedie_flushes"()
+
+
 # In nanoseconds of estimated work.
 cdef const double TASK_COST = 4e4
 cdef const double CHECK_COST = 2e7  # between looks for Ctrl-C, each of which takes the GIL
@@ -35,6 +57,21 @@ cdef class Job:
         return 0
 
     cdef int run(self) except -1:
+        """With IEEE arithmetic, though XLA, for one, calls back with subnormals flushed to zero.
+
+        That mode would outlast the call in the pool's new threads and in the atlas's new cells.
+        """
+        cdef fenv_t callers
+        if not flushes_subnormals():
+            return self.run_tasks()
+        fegetenv(&callers)
+        fesetenv(FE_DFL_ENV)
+        try:
+            return self.run_tasks()
+        finally:
+            fesetenv(&callers)
+
+    cdef int run_tasks(self) except -1:
         if self.n_tasks < 2 * TASKS_PER_THREAD:
             self.work(True)
             return 0

@@ -3,8 +3,8 @@
 
 # In units of each parameter's own scale. They balance truncation against that noise, for a slope
 # of second order and for a curvature of fourth order.
-cdef const double SLOPE_STEP = 5e-5
-cdef const double CURVATURE_STEP = 4e-3
+cdef const double SLOPE_STEP = 2e-5
+cdef const double CURVATURE_STEP = 2e-3
 
 
 cdef struct Stencil:

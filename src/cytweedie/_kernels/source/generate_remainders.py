@@ -14,10 +14,11 @@ TAYLOR_TERMS = 24
 def economised(taylor: list[Fraction], low: Fraction, high: Fraction, terms: int) -> list[float]:
     """Cancel the highest powers, each with a multiple of the range's Chebyshev polynomial."""
     variable = [-(high + low) / (high - low), 2 / (high - low)]
+    zero = Fraction(0)
     rows = [[Fraction(1)], variable]
     while len(rows) < len(taylor):
-        before, last = [*rows[-2], 0, 0], rows[-1]
-        triples = zip([*last, 0], [0, *last], before, strict=True)
+        before, last = [*rows[-2], zero, zero], rows[-1]
+        triples = zip([*last, zero], [zero, *last], before, strict=True)
         rows.append([2 * (variable[0] * a + variable[1] * b) - c for a, b, c in triples])
     while len(taylor) > terms:
         row = rows[len(taylor) - 1]

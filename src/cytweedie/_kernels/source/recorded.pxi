@@ -6,6 +6,7 @@
 cdef enum:
     HARMONICS = 24  # of a Fourier series, taken at a time
     MOST_HARMONICS = 4 * HARMONICS
+    MOST_STEPS = 200  # towards a latent mean; bisection alone would need 57
     MOST_TAILS = 100000  # a sum of tails needs 16 for each step of standard deviation
 
 # Euler's transformation: the binomial average of the last twelve partial sums. It errs by 1e-11
@@ -145,7 +146,9 @@ cdef double log_latent_mean(
         if -z * spread < 0.3:
             at = log(whole + 0.5 + spread * (z if fraction < 0.5 else -z))
             first_slope = exp(at - log_mean - 0.5 * z * z - LOG_SQRT_2PI) / spread
-    while high - low > 1e-14:
+    for _ in range(MOST_STEPS):
+        if not high - low > 1e-14 * larger(fabs(at) / 16, 1):  # a few ulps
+            break
         moments = recorded_moments(w, exp(at), phi, p)
         gap = moments.log_mean - log_mean
         low, high = (low, at) if gap > 0 else (at, high)
@@ -185,17 +188,7 @@ cdef const double CELL_TOLERANCE = 2e-7
 
 cdef double[SIDE] cell_nodes
 cdef double[SIDE][SIDE] cell_transform  # values to Chebyshev coefficients
-
-
-cdef void prepare_cells() noexcept nogil:
-    cdef int n, k
-    for n in range(SIDE):
-        cell_nodes[n] = cos(PI * (n + 0.5) / SIDE)
-        for k in range(SIDE):
-            cell_transform[n][k] = cos(PI * n * (k + 0.5) / SIDE) * (2. if n else 1.) / SIDE
-
-
-prepare_cells()
+prepare_nodes(SIDE, cell_nodes, cell_transform[0])
 
 
 cdef struct Cell:
