@@ -34,16 +34,23 @@ def test_tariff(run):
     assert flat < tariff == loaded
     assert variables["relativities"].loc["VehBrand[B1] (base)", "relativity"] == 1
     assert re.search(r"\nVehBrand +10 ", printed)
+    assert variables["by_age"].idxmax() == 18
+    assert variables["tariff"].random_sd["re(Region)"] > 0
 
 
 @needs_shared
 def test_yearly_index(run):
-    index = run("yearly_index.py", SHARED / "data")[0]["index"]
-    expected = json.loads((SHARED / "reference/fits.json").read_text())["pcod"]["expected"]
-    names = [f"C(year)[{year}]" for year in index["year"]]
-    coef, se = (np.array([expected[key][name] for name in names]) for key in ("coef", "coef_se"))
-    ends = np.exp(coef + 1.959964 * se * [[0], [-1], [1]])
-    assert pytest.approx(ends, rel=1e-5) == index[["index", "low", "high"]].to_numpy().T
+    variables = run("yearly_index.py", SHARED / "data")[0]
+    index, cases = variables["index"], json.loads((SHARED / "reference/models.json").read_text())
+    # The example joins the smooth that mgcv fitted to the dispersion model that glmmTMB fitted,
+    # and neither moves the other's estimates by much.
+    smooth, dispersion = (cases[name]["expected"] for name in ("pcod_smooth", "pcod_dispersion"))
+    tows, fit = variables["tows"].iloc[smooth["rows"]], variables["profile"].fit
+    assert fit.edf["s(depth_scaled)"] == pytest.approx(smooth["edf"][0], abs=0.2)
+    assert np.median(fit.predict(tows) / smooth["mean"]) == pytest.approx(1, abs=0.01)
+    phi = index.set_index("year").loc[tows["year"], "phi"]
+    assert phi.to_numpy() == pytest.approx(dispersion["phi"], rel=0.1)
+    assert ((index["low"] < index["index"]) & (index["index"] < index["high"])).all()
 
 
 def test_figures(run, tmp_path):

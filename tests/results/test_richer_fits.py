@@ -255,6 +255,25 @@ def test_cluster_errors_with_random_terms(data, terms, clusters, nested):
     assert_same_covariance(fit.cov, cov, 1e-4)
 
 
+@pytest.mark.parametrize("term", ["C(g)", "re(g)"])
+def test_clusters_across_very_many_levels(data, term, monkeypatch, tmp_path):
+    model = F(f"y ~ x + a + {term}", data, clusters="h")
+    whole = model.fit(P)
+    monkeypatch.setattr("cytweedie.results.clusters.MOST_LINKED", 10)
+    model.fit(P).save(tmp_path / "fit.json")
+    fit = tw.load(tmp_path / "fit.json")
+    assert_allclose(fit.coef_se, whole.coef_se)
+    assert_allclose(fit.predict_interval(data), whole.predict_interval(data))
+    assert_allclose(fit.term_tests()["statistic"], whole.term_tests()["statistic"])
+    for ask in (
+        lambda: fit.cov,
+        lambda: fit.predict_total(data),
+        lambda: fit.simulate(data, uncertainty=True),
+    ):
+        with pytest.raises(ValueError, match="cut across"):
+            ask()
+
+
 def test_too_few_clusters_give_no_test(data):
     model = F("y ~ x + C(town)", data, clusters="town")
     for tests in (model.term_tests(P), model.fit(P).term_tests()):

@@ -279,7 +279,7 @@ def damage(saved, rng):
 OF_THE_ROWS = (
     "unseen level|no column|trusted=True|need offset=|need weights=|columns, but the model|"
     "does not determine|not seen in fitting|no valid mean|cannot evaluate|missing|must hold|"
-    "mu is inf|weights is negative"
+    "mu is inf|weights is negative|phi is beyond|type that it had"
 )
 
 
@@ -303,19 +303,34 @@ def test_damage_is_never_a_crash(name, version, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         if version == 2:
             make().save(path := tmp_path / "whole.json")
-        whole, rng = json.loads(path.read_text()), np.random.default_rng([version, len(name)])
-        for _ in range(60):
-            saved, place = damage(whole, rng)
-            (tmp_path / "fit.json").write_text(json.dumps(saved))
-            expected = "damaged"
-            try:
+    rng = np.random.default_rng([version, len(name)])
+    survives_damage(json.loads(path.read_text()), rng, 60, X[:20], tmp_path)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + s(x, k=4) + re(k)", "y ~ te(x, np.log(z), k=3)"])
+def test_damage_to_a_richer_fit_is_never_a_crash(formula, tmp_path):
+    model = tw.GLM.from_formula(formula, DATA, dispersion="~ b + center(z)", clusters="a")
+    model.fit(1.5).save(path := tmp_path / "whole.json")
+    X, rng = DATA[:20].assign(k=np.arange(20)), np.random.default_rng(0)
+    survives_damage(json.loads(path.read_text()), rng, 150, X, tmp_path)
+
+
+def survives_damage(whole, rng, n_trials, X, tmp_path):
+    for _ in range(n_trials):
+        saved, place = damage(whole, rng)
+        (tmp_path / "fit.json").write_text(json.dumps(saved))
+        expected = "damaged"
+        try:
+            with warnings.catch_warnings(action="ignore"):
                 fit = tw.load(tmp_path / "fit.json")
-                str(fit.summary()), fit.term_tests(), fit.cov
+                str(fit.summary()), fit.term_tests(), fit.edf, fit.random_sd
+                expected += "|cut across"
+                assert len(fit.cov) == len(fit.names)
                 expected += f"|{OF_THE_ROWS}"
-                fit.predict_interval(X[:20]), fit.predict_zero(X[:20])
-            except ValueError as error:
-                if not re.search(expected, str(error)):
-                    pytest.fail(f"at {place}: {error}")
+                fit.predict_interval(X), fit.predict_zero(X)
+        except ValueError as error:
+            if not re.search(expected, str(error)):
+                pytest.fail(f"at {place}: {error}")
 
 
 def test_a_transform_that_lost_its_state_does_not_learn_again(tmp_path):

@@ -8,12 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from cytweedie.data.chunk import Chunk, Columns, Floats
-from cytweedie.design import MAX_COEFFICIENTS
-from cytweedie.results.covariance import Covariance
+from cytweedie.results.covariance import NUMBERS_AT_ONCE, Covariance
 from cytweedie.solver.arrowhead import ArrowheadFactor, ArrowheadMatrix
 from cytweedie.solver.identify import Mask
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.sums import LinearPredictor
+
+# Clusters that span several levels of the largest category make the covariance dense. With this
+# many coefficients it takes 72 MB and a second. Beyond, the entries between levels are left out.
+MOST_LINKED = 3000
 
 
 @dataclass(frozen=True)
@@ -97,21 +100,24 @@ def clustered(
     corner[np.ix_(own, own)] = phi * np.linalg.inv(root.T @ root)
     tail = phi * nested[r:] / information.tail
 
-    if np.diff(levels.indptr).max() <= 1:  # no cluster links two levels of the largest category
-        products = (scores.T @ scores[:, :r]).toarray()
-        meat = ArrowheadMatrix(products[:r], products[r:], levels.power(2).sum(axis=0))
-        inner = bread.sandwich(meat.plus_diagonal(prior)).inner
-        inner = ArrowheadMatrix(inner.corner + corner, inner.cross, inner.tail + tail)
-        return Covariance(inner, bread.multipliers)
-    if len(nested) > MAX_COEFFICIENTS:
-        raise ValueError(
-            f"the clusters cut across the {len(tail):,} levels of the largest random term, which "
-            f"makes the covariance dense, and it may then have {MAX_COEFFICIENTS:,} coefficients. "
-            "Use clusters that contain whole levels, or leave clusters= out"
-        )
-    squares = (scores.T @ scores + sparse.diags_array(prior)).toarray()
-    matrix = information.solve(information.solve(squares).T)
-    if len(own):
+    links_levels = bool(np.diff(levels.indptr).max() > 1)
+    if links_levels and len(nested) <= MOST_LINKED:
+        squares = (scores.T @ scores + sparse.diags_array(prior)).toarray()
+        matrix = information.solve(information.solve(squares).T)
         given = Covariance(ArrowheadMatrix(corner, bread.inner.cross, tail), bread.multipliers)
-        matrix += given.dense(sparse.eye_array(len(matrix), format="csr"))
-    return Covariance.of_dense(matrix)
+        return Covariance.of_dense(
+            matrix + given.dense(sparse.eye_array(len(matrix), format="csr"))
+        )
+
+    products = (scores.T @ scores[:, :r]).toarray()
+    meat = ArrowheadMatrix(products[:r], products[r:], levels.power(2).sum(axis=0))
+    if links_levels:  # the products between levels reach the other entries through the multipliers
+        between = -meat.tail[:, None] * bread.multipliers
+        step = max(NUMBERS_AT_ONCE // (r + 1), len(tail))
+        for part in (levels[k : k + step] for k in range(0, levels.shape[0], step)):
+            between += part.T @ (part @ bread.multipliers)
+        meat.corner -= between.T @ bread.multipliers
+        meat.cross -= between
+    inner = bread.sandwich(meat.plus_diagonal(prior)).inner
+    inner = ArrowheadMatrix(inner.corner + corner, inner.cross, inner.tail + tail)
+    return Covariance(inner, bread.multipliers, is_partial=links_levels)

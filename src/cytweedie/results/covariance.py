@@ -32,6 +32,7 @@ class Covariance:
 
     inner: ArrowheadMatrix
     multipliers: Floats
+    is_partial: bool = False  # whether levels are correlated even so, by amounts that are not kept
 
     @staticmethod
     def of_dense(matrix: Floats) -> Covariance:
@@ -95,8 +96,17 @@ class Covariance:
         r = len(self.inner.corner)
         return x[:, :r].toarray() - x[:, r:] @ self.multipliers, x[:, r:]
 
+    def _require_whole(self) -> None:
+        if self.is_partial:
+            raise ValueError(
+                f"the clusters cut across {len(self.inner.tail):,} levels, too many for the fit to "
+                "keep the covariances between them. Use coef_se and predict_interval, or clusters "
+                "that lie within the levels"
+            )
+
     def variances_of_sums(self, x: sparse.csr_array) -> Floats:
         """`variances` for rows that may involve any number of levels."""
+        self._require_whole()
         inner, variances = self.inner, np.empty(x.shape[0])
         step = NUMBERS_AT_ONCE // (len(inner.corner) + 1) + 1
         for start in range(0, x.shape[0], step):
@@ -107,6 +117,7 @@ class Covariance:
 
     def draw(self, size: int, rng: np.random.Generator) -> Floats:
         """Columns of normal errors with this covariance, which may be singular."""
+        self._require_whole()
         inner, r = self.inner, len(self.inner.corner)
         normal = rng.standard_normal((r + len(inner.tail), size))
         levels = np.sqrt(inner.tail)[:, None] * normal[r:]
@@ -124,6 +135,7 @@ class Covariance:
         r, inner = len(self.inner.corner), self.inner
         if not x[:, r:].nnz:
             return x[:, :r] @ (x[:, :r] @ inner.corner).T
+        self._require_whole()
         first, levels = self._in_inner_terms(x)
         cross = levels @ inner.cross
         result = np.hstack([first @ inner.corner + cross, first]) @ np.hstack([first, cross]).T
@@ -142,7 +154,7 @@ class Covariance:
         if not x[:, r:].nnz:
             return _inverse_form(self.dense(x), values)
         # A sandwich is singular where a level has one row, whose residual is then 0.
-        factor = inner.factor()
+        factor = None if self.is_partial else inner.factor()
         if factor is None or (inner.tail < ALIASED * np.median(inner.tail)).any():
             return math.nan
         first, levels = self._in_inner_terms(x)

@@ -137,6 +137,7 @@ def _predictor_to_json(
             "cross": inner.cross if inner.cross.any() else None,
             "tail": inner.tail,
             "multipliers": multipliers,
+            "partial": covariance.is_partial,
         },
         "unseen": list(coefficients.unseen.items()),
         "aliasing": coefficients.aliasing and _probe_to_json(coefficients.aliasing),
@@ -302,7 +303,9 @@ def _covariance(saved: Any, coefficients: CoefficientMap) -> Covariance:
         corner[k, : k + 1] = corner[: k + 1, k] = values.numbers(row, k + 1, "corner")
     multipliers = matrix(saved["multipliers"], "multipliers")
     cross = np.zeros((m, r)) if saved["cross"] is None else matrix(saved["cross"], "cross")
-    return Covariance(ArrowheadMatrix(corner, cross, tail), multipliers)
+    is_partial = values.of_type(saved["partial"], bool, "partial")
+    values.check(coefficients.design.n_clusters or not is_partial, "partial")
+    return Covariance(ArrowheadMatrix(corner, cross, tail), multipliers, is_partial)
 
 
 def _zero_groups(saved: Any) -> ZeroGroups:

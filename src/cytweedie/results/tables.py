@@ -20,7 +20,6 @@ from cytweedie.solver.problem import CoefficientMap
 Row = tuple[str, str, float, float]
 REMAINING = "among the other rows"
 NO_TEST = "no test: its penalty was estimated, so chi-squared does not apply"
-MOST_CHECKED = 2000  # coefficients whose dense covariance takes a second to factorise
 TWO_DECIMALS = 0.1  # the error that prints a test statistic as is usual
 
 
@@ -167,8 +166,9 @@ def table_of_tests(terms: list[str], df: Any, statistic: Floats, design: Design)
     table.errors = {"statistic": np.full(len(terms), TWO_DECIMALS), "p_value": table["p_value"]}
     if design.penalties or design.n_clusters:
         penalised = {term.term for term in design.penalties}
+        table.errors |= {"df": np.where(df == np.rint(df), np.nan, TWO_DECIMALS)}
         too_few = np.where(
-            np.isnan(statistic) & (df > 0), "no test: too few clusters bear on it", ""
+            np.isnan(statistic) & (df > 0), "no test: too few clusters, or too many levels", ""
         )
         notes = too_few.tolist() if design.n_clusters else [""] * len(terms)
         table["note"] = [
@@ -183,10 +183,8 @@ def wald(design: Design, covariance: Covariance, x: Any, values: Floats) -> floa
         # The scores add up to zero, and those of a term that is constant in each cluster are zero.
         if len(values) >= max(design.n_clusters - 1, 2):
             return math.nan
-        if (
-            len(values) <= MOST_CHECKED
-            and not Covariance.of_dense(covariance.dense(x)).inner.is_regular()
-        ):
+        in_corner = not x[:, len(covariance.inner.corner) :].nnz
+        if in_corner and not Covariance.of_dense(covariance.dense(x)).inner.is_regular():
             return math.nan
     return covariance.wald(x, values)
 

@@ -57,7 +57,7 @@ def migrated(old: Any, triangle: Triangle) -> dict[str, Any]:
         "constant": old["constant"],
         "estimated": old["estimated"],
         "coef": old["centred_coef"],
-        "covariance": _covariance(triangle, old["estimated"], design),
+        "covariance": _covariance(triangle, old["estimated"], design) | {"partial": False},
         "exposures": None,
         "unseen": old["unseen"],
         "aliasing": None,
