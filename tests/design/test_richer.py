@@ -141,6 +141,7 @@ def test_two_very_large_random_terms_are_refused():
         ("y ~ s(x, k=2)", {}, "from 3 up"),
         ("y ~ s(x, k=4.5)", {}, "from 3 up"),
         ("y ~ te(x, z, k=40)", {}, "too large"),
+        ("y ~ s(np.exp(9 * x))", {}, "take their logarithm"),
         ("y ~ s(a)", {}, "needs numbers"),
         ("y ~ te(z, np.log(x))", {}, r"missing or infinite in \d+ rows, first at row"),
         ("y ~ s(1 / (k - 1), k=3)", {}, r"missing or infinite in \d+ rows, first at row"),

@@ -103,6 +103,11 @@ def _margin(x: Floats, k: int) -> tuple[Floats, Floats, Floats]:
     line = (knots - knots[0]) / (knots[-1] - knots[0])
     axes = np.linalg.qr(np.column_stack([np.ones(k), line]), mode="complete")[0]
     _, singular, rotation = np.linalg.svd(root @ axes[:, 2:])
+    if (singular[-1] / singular[0]) ** 2 < np.finfo(float).eps:
+        raise ValueError(
+            "its values are so skewed that the penalty of the widest curves is lost in rounding "
+            "error; take their logarithm, or cap them"
+        )
     curves = np.hstack([axes[:, :2], axes[:, 2:] @ rotation[::-1].T]) * math.sqrt(k)
     # Signs that do not depend on LAPACK: the line rises, and the others start above zero.
     first = (np.abs(curves) > 0.01).argmax(axis=0)

@@ -24,7 +24,7 @@ from cytweedie.profile.shared import Members, SharedPower
 from cytweedie.progress import Setting
 from cytweedie.results.build import COVARIANCES
 from cytweedie.results.fit import Fit, normal_score
-from cytweedie.results.score_tests import score
+from cytweedie.results.score_tests import score_test
 from cytweedie.results.tables import table_of_tests
 from cytweedie.solver.sums import link_exponent
 
@@ -129,8 +129,7 @@ def _nothing(response: Response, p: float) -> tuple[float, float]:
 
 
 def _score_test(response: Response, p: float, term: str) -> tuple[float, float]:
-    found = score(response.model(), term, p)
-    return found.df, found.statistic()
+    return score_test(response.model(), term, p)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,19 +10,17 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from cytweedie._kernels.requests import Sum
-from cytweedie.data.chunk import Floats
 from cytweedie.design import Design
 from cytweedie.design.encoding import INTERCEPT, Product
 from cytweedie.display import Table
 from cytweedie.errors import ConvergenceError, NotEstimableError
 from cytweedie.results.tables import table_of_tests, wald
-from cytweedie.solver.arrowhead import ArrowheadMatrix
 from cytweedie.solver.problem import Model, Penalty, Problem
 from cytweedie.solver.solve import EXACT_FIT, ProfilePoint, converged, fit_powers
 from cytweedie.solver.sums import DesignSums, GramLayout
@@ -30,25 +28,6 @@ from cytweedie.solver.sums import DesignSums, GramLayout
 Effect = frozenset[str]  # the factors of a main effect or an interaction; none for the constant
 # Estimates the penalties and the rows' dispersions at a power, and holds them there.
 Settle = Callable[[Problem, float], tuple[Problem, ProfilePoint]]
-
-
-@dataclass(frozen=True)
-class Score:
-    """At the null model's fit, for its columns and the term's together, at phi = 1."""
-
-    gradient: Floats
-    information: ArrowheadMatrix
-    phi: float  # Pearson's
-    df: int
-
-    def statistic(self) -> float:
-        """The null model's own scores are 0, so this is the efficient score's quadratic form."""
-        if not self.df:
-            return math.nan
-        solved = self.information.solve(self.gradient[:, None])
-        if solved is None:
-            raise ConvergenceError("the information is singular to working precision")
-        return float(self.gradient @ solved[:, 0]) / self.phi
 
 
 def _effects(products: Iterable[Product]) -> set[Effect]:
@@ -108,14 +87,17 @@ def _of_columns(design: Design, columns: list[int]) -> Design:
     return replace(design, encoding=encoding, penalties=tuple(penalties))
 
 
-def score_test(model: Model, term: str, p: float, settle: Settle) -> tuple[int, float]:
+def score_test(
+    model: Model, term: str, p: float, settle: Settle | None = None
+) -> tuple[int, float]:
     """The degrees of freedom and the statistic."""
     design, link = model.design, model.link
     columns = _null_columns(design, term)
     null = Model(_of_columns(design, columns), model.rows, link).estimable(p)
-    null, point = (
-        settle(null, p) if null.is_joint else (null, converged(*fit_powers(null, [p], [], None)))
-    )
+    if settle is not None and null.is_joint:
+        null, point = settle(null, p)
+    else:
+        point = converged(*fit_powers(null, [p], [], None))
     raw = null.active.to_raw(point.beta)
     # Rows to which the null model gives a mean of 0 say nothing, and are not among its rows.
     columns += design.raw_index[list(design.terms[term])].tolist()
@@ -126,11 +108,16 @@ def score_test(model: Model, term: str, p: float, settle: Settle) -> tuple[int, 
         raise NotEstimableError(EXACT_FIT)
     active, rank = problem.active, len(null.active.raw)
     df = len(active.raw) - rank
-    if df and (design.penalties or design.n_clusters):
+    if not df:
+        return 0, math.nan
+    if design.penalties or design.n_clusters:
         return df, _with_sandwich(null, point, problem, sums)
-    phi = sums.pearson / (null.summary.count - rank)
-    found = Score(active.scores(sums.products)[:, 0], active.matrix(sums.products), phi, df)
-    return df, found.statistic()
+    # The null model's own scores are 0, so this is the efficient score's quadratic form.
+    gradient, phi = active.scores(sums.products)[:, :1], sums.pearson / (null.summary.count - rank)
+    solved = active.matrix(sums.products).solve(gradient)
+    if solved is None:
+        raise ConvergenceError("the information is singular to working precision")
+    return df, float(np.vdot(gradient, solved)) / phi
 
 
 def _with_sandwich(null: Problem, point: ProfilePoint, both: Problem, sums: DesignSums) -> float:

@@ -161,10 +161,12 @@ def coefficient_table(
     return table
 
 
-def table_of_tests(terms: list[str], df: Any, statistic: Floats, design: Design) -> Table:
+def table_of_tests(
+    terms: list[str], df: Any, statistic: Floats, design: Design | None = None
+) -> Table:
     table = Table(term=terms, df=df, statistic=statistic, p_value=special.chdtrc(df, statistic))
     table.errors = {"statistic": np.full(len(terms), TWO_DECIMALS), "p_value": table["p_value"]}
-    if design.penalties or design.n_clusters:
+    if design is not None and (design.penalties or design.n_clusters):
         penalised = {term.term for term in design.penalties}
         table.errors |= {"df": np.where(df == np.rint(df), np.nan, TWO_DECIMALS)}
         too_few = np.where(
