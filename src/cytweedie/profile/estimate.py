@@ -78,17 +78,21 @@ class Estimate:
     several_maxima: bool  # of the coefficients
 
 
-def _likelihood(problem: Problem, options: Options, p: float = 1.5) -> ModelLikelihood:
+def choose_likelihood(problem: Problem, options: Options, p: float = 1.5) -> ModelLikelihood:
     """Before any adjustment."""
     _check_adjustable(problem, options, p)
     design, recording = problem.coefficients.design, options.recording(problem.rows, p)
     if design.has_counts and options.method == "saddlepoint":
         raise ValueError("the joint likelihood of counts and amounts has no saddlepoint form")
-    if recording.step and (design.has_counts or problem.is_joint):
-        option = "counts" if design.has_counts else "s(), te(), re() or a dispersion model"
+    if recording.step and design.has_counts:
         raise ValueError(
             f"the likelihood of rounded values ({recording.describe()}) cannot be combined with "
-            f"{option}; resolution=0 takes the responses as exact, which biases p and phi"
+            "counts; resolution=0 takes the amounts as exact, which is safe if they are large"
+        )
+    if recording.step and problem.is_joint:
+        raise ValueError(
+            f"the likelihood of rounded values ({recording.describe()}) cannot be combined with "
+            "s(), te(), re() or a dispersion model; resolution=0 takes the responses as exact"
         )
     return ModelLikelihood(problem, options.method, recording)
 
@@ -118,13 +122,13 @@ def _moves_p(problem: Problem, search: Search) -> bool:
     return abs(rise) / 2 > MATERIAL * 3.92
 
 
-def _can_adjust(problem: Problem) -> bool:
+def can_adjust(problem: Problem) -> bool:
     """Without more positive rows than coefficients, the adjusted likelihood may have no maximum."""
     return problem.penalty is None and 0 < problem.n_unpenalised < problem.summary.positive
 
 
 def _check_adjustable(problem: Problem, options: Options, p: float = 1.5) -> None:
-    if options.adjust is True and problem.n_unpenalised and not (_can_adjust(problem) and p > 1):
+    if options.adjust is True and problem.n_unpenalised and not (can_adjust(problem) and p > 1):
         raise ValueError(
             "adjust=True needs p above 1, no ridge, and more positive rows than coefficients"
         )
@@ -144,7 +148,7 @@ def maximise_at(
     problem: Problem, p: float, options: Options
 ) -> tuple[ModelLikelihood, ProfilePoint, float]:
     """The likelihood that the data call for, its maximum at p, and the unadjusted one's height."""
-    likelihood = _likelihood(problem, options, p)
+    likelihood = choose_likelihood(problem, options, p)
     if p <= 1:  # phi has a closed form
         return likelihood, converged(*fit_powers(problem, [p], [], None)), math.nan
     plain = converged(*likelihood.maximise([p], [], TIGHT))
@@ -153,7 +157,7 @@ def maximise_at(
         plain = max([plain, *rivals], key=lambda point: point.loglik)
     wanted = options.adjust is True or (options.adjust == "auto" and _crowding(problem) > 1)
     warn(_doubts_about_adjustment(problem, wanted))
-    if _is_penalised(problem) or not (wanted and _can_adjust(problem)):
+    if _is_penalised(problem) or not (wanted and can_adjust(problem)):
         return likelihood, plain, plain.unpenalised_loglik
     likelihood = replace(likelihood, adjusted=True)
     return likelihood, converged(*likelihood.maximise([p], [plain], TIGHT)), plain.loglik
@@ -168,7 +172,7 @@ def settled_at(problem: Problem, p: float, options: Options) -> Problem:
     return settled.with_rows(settled.rows)
 
 
-def _corrections(likelihood: ModelLikelihood, misfit: bool = False) -> tuple[str, ...]:
+def applied_corrections(likelihood: ModelLikelihood, misfit: bool = False) -> tuple[str, ...]:
     applied = {"rounding": likelihood.recording.step, "adjustment": likelihood.adjusted}
     return tuple(name for name, is_applied in (applied | {"misfit": misfit}).items() if is_applied)
 
@@ -182,13 +186,13 @@ def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float)
         cov,
         ridge,
         recording=likelihood.recording,
-        corrections=_corrections(likelihood),
+        corrections=applied_corrections(likelihood),
     )
 
 
 def estimate(problem: Problem, options: Options) -> Estimate:
     """Search the plain profile, and then the adjusted one if that would differ materially."""
-    likelihood, design = _likelihood(problem, options), problem.coefficients.design
+    likelihood, design = choose_likelihood(problem, options), problem.coefficients.design
     from_middle = bool(likelihood.recording.step) or design.has_counts or problem.is_joint
     region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
     search, several_maxima = Search(likelihood, region).run(DROP_95), False
@@ -204,7 +208,7 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     is_wanted = _wants_adjustment(problem, search, options) or (
         may_raise_bound and _is_chance_peak(search)
     )
-    if is_wanted and _can_adjust(problem):
+    if is_wanted and can_adjust(problem):
         if not _is_penalised(problem):
             likelihood = replace(likelihood, adjusted=True)
             search = Search(likelihood, region, starts=search.converged).run(DROP_95)
@@ -236,7 +240,7 @@ def _wants_adjustment(problem: Problem, search: Search, options: Options) -> boo
     return _crowding(problem) > 1 or (_crowding(problem) > 0.4 and _moves_p(problem, search))
 
 
-def _is_misfit(sandwich: Sandwich, n_positive: float, p: float) -> bool:
+def is_misfit(sandwich: Sandwich, n_positive: float, p: float) -> bool:
     """Whether the sandwich variance exceeds the model's by two errors of their ratio.
 
     The ratio's own error is no guide when one wild row makes both, so it is capped at what data
@@ -306,12 +310,13 @@ def build_profile(
 
     se, sandwich = math.nan, Sandwich(math.nan, math.nan, np.empty(0))
     if inference and not at_boundary and point.curvature < 0:
+        point = replace(point, curvature=likelihood.curvature(point, search.converged))
         se, sandwich = (-point.curvature) ** -0.5, likelihood.sandwich(point)
     n_clusters = problem.coefficients.design.n_clusters
-    misfit = not n_clusters and _is_misfit(sandwich, problem.summary.positive, point.p)
+    misfit = not n_clusters and is_misfit(sandwich, problem.summary.positive, point.p)
     if misfit or sandwich.n_clusters:
         search.extend(DROP_95 * sandwich.squares)
-    corrections = _corrections(likelihood, misfit)
+    corrections = applied_corrections(likelihood, misfit)
 
     points, final = refits or (search.points, point)
     loglik, fit, doubts = final.unpenalised_loglik, None, []
@@ -329,8 +334,8 @@ def build_profile(
             recording=likelihood.recording,
             corrections=corrections,
         )
-        wanted = likelihood.adjusted or (not _can_adjust(problem) and bool(options.adjust))
-        doubts = [*fit._coefficients.notes(), *_doubts_about_adjustment(problem, wanted)]
+        wanted = likelihood.adjusted or (not can_adjust(problem) and bool(options.adjust))
+        doubts = [*fit._notes(), *_doubts_about_adjustment(problem, wanted)]
     if n_clusters and inference and not sandwich.n_clusters:
         doubts.append("The interval for p ignores the clusters, as there is no standard error.")
     is_saddlepoint = options.method == "saddlepoint"

@@ -17,7 +17,10 @@ from cytweedie.distribution.density import logpdf, saddlepoint_error
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.profile.rounded import RoundedDispersion, merge_equal_rows
-from cytweedie.solver.joint import fit_jointly
+from cytweedie.profile.rounded_joint import RoundedJointFit
+from cytweedie.profile.search import LOOSE
+from cytweedie.profile.segment import PowerTransform
+from cytweedie.solver.joint import Goal, fit_jointly
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import TIGHT, ProfilePoint, Start, fit_powers, optimise
 from cytweedie.solver.sums import LinearPredictor, slices
@@ -92,8 +95,14 @@ class ModelLikelihood:
     @property
     def precision(self) -> float:
         # Slopes are exact to about 1e-12 of the curvature, unless they come from differences.
+        if self.recording.step and self.problem.is_joint:
+            return 3e-5
         is_rough = self.recording.step or self.adjusted or self.problem.is_joint
         return 1e-6 if is_rough else 2e-8
+
+    @property
+    def _is_restricted(self) -> bool:
+        return self.adjusted or bool(self.problem.coefficients.design.penalties)
 
     @cached_property
     def _merged(self) -> Rows:
@@ -102,6 +111,11 @@ class ModelLikelihood:
     def evaluate(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[ProfilePoint]:
+        if self.problem.is_joint and not self.rivals:
+            # Away from the peak only the value matters. An interval's end then errs by 1e-5 of
+            # its width at most, and the scan's fits have only to place the next ones.
+            share = 0.02 if tolerance > TIGHT else 1e-3
+            return self._jointly([Start(p) for p in powers], known, tolerance, share)
         points = self.maximise(powers, known, tolerance)
         return (
             self._less_determinant(points)
@@ -135,16 +149,53 @@ class ModelLikelihood:
         return self._completed(partial(optimise, self.problem, starts), [], TIGHT)
 
     def _jointly(
-        self, starts: Sequence[Start], known: Sequence[ProfilePoint], tolerance: float
+        self,
+        starts: Sequence[Start],
+        known: Sequence[ProfilePoint],
+        tolerance: float,
+        share_of_fall: float = 0.0,
     ) -> list[ProfilePoint]:
-        restricted = self.adjusted or bool(self.problem.coefficients.design.penalties)
+        restricted = self._is_restricted
+        if self.recording.step:
+            fit = RoundedJointFit(self.problem, self._merged, self.recording, restricted)
+            return [fit.maximise(start.p, known, min(tolerance, LOOSE)) for start in starts]
         # Each round costs more than a plain one, and `precision` asks for less.
-        return fit_jointly(self.problem, starts, known, self.method, 100 * tolerance, restricted)
+        goal = Goal(self.method, restricted, 100 * tolerance, share_of_fall)
+        return fit_jointly(self.problem, starts, known, goal)
+
+    def curvature(self, peak: ProfilePoint, points: Sequence[ProfilePoint]) -> float:
+        """REML's own can be a tenth out if the rows are few, but its values and slopes are exact.
+
+        So take that of the quintic through the peak and a fit on each side, in standard errors.
+        """
+        if not (self.problem.is_joint and self._is_restricted) or self.recording.step:
+            return peak.curvature
+        transform = PowerTransform(self.problem.needs_p_below_2)
+        unit = math.sqrt(-transform.derivatives(peak)[1])
+        around = [((transform.z(x.p) - transform.z(peak.p)) * unit, x) for x in points]
+        sides = [x for x in around if -4 < x[0] < -0.5][-1:] + [
+            x for x in around if 0.5 < x[0] < 4
+        ][:1]
+        if len(sides) < 2:
+            return peak.curvature
+        orders = np.arange(2, 6)
+        terms = [row for t, _ in sides for row in (t**orders, orders * t ** (orders - 1))]
+        found = [
+            y
+            for _, x in sides
+            for y in (x.loglik - peak.loglik, transform.derivatives(x)[0] / unit)
+        ]
+        ratio = -2 * float(np.linalg.solve(terms, found)[0])
+        # Beyond this, the profile has a kink between those fits.
+        return peak.curvature * (ratio if 0.5 < ratio < 2 else 1)
 
     def settled(self, point: ProfilePoint) -> Problem:
         """The plain problem whose maximum is this point."""
         components = point.components
-        return self.problem if components is None else self.problem.settled(components.theta)
+        if components is None:
+            return self.problem
+        gamma = components.working_gamma
+        return self.problem.settled(np.concatenate([gamma, components.theta[len(gamma) :]]))
 
     def _completed(
         self,

@@ -24,7 +24,8 @@ from cytweedie.profile.search import ANCHORS, ANCHORS_WITHOUT_ZEROS, RIVAL, Sear
 from cytweedie.profile.segment import NARROW
 from cytweedie.progress import Setting
 from cytweedie.results import tables
-from cytweedie.results.fit import Fit, normal_score
+from cytweedie.results.fit import Fit
+from cytweedie.results.tables import normal_score
 
 DROP_95 = normal_score(0.95) ** 2 / 2
 FLAT_SHARE = 0.6  # of the default range of p; a 95% interval this wide says little
@@ -375,10 +376,8 @@ class Profile:
         title, table = "Tweedie profile likelihood", None
         if self.fit is not None:
             design = self.fit._coefficients.design
-            title, table = (
-                f"{title}: {design.formula or design.response}",
-                tables.brief_table(self.fit.table()),
-            )
+            parts, table = self.fit._brief()
+            title, facts = f"{title}: {design.formula or design.response}", facts | parts
         return Summary.of(title, facts, table, [*self.warnings, *self._remarks()])
 
     def plot(
@@ -394,7 +393,7 @@ class Profile:
 
         Draw a second profile on the same axes to overlay it. `style` goes to the curve's line.
         """
-        search, drop, bands = self._search, normal_score(level) ** 2 / 2, {}
+        drop, bands = normal_score(level) ** 2 / 2, {}
         if self.inference:
             is_robust, interval = self._is_robust(robust), self.interval(level, robust=robust)
             label = f"{100 * level:g}% {'robust ' * is_robust}interval: "
@@ -404,6 +403,7 @@ class Profile:
                 interval.other_pieces, ""
             )
             drop = self._drop(level, is_robust)
+        search = copy.copy(self._search)  # so that fits for a picture cannot change an interval
         depth = math.inf if whole else plot.DEPTH * drop
         search.extend(depth if self.resolution or not whole else 0)
         top = search.best.loglik

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cytweedie.data.chunk import Chunk, Floats, Rows
+from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
 from cytweedie.progress import tick
@@ -89,13 +89,17 @@ class _Climb(BracketedNewton):
 def merge_equal_rows(chunk: Chunk) -> Chunk:
     """The distinct rows with their frequencies. Counts by category have very few."""
 
+    def designs(rows: Chunk) -> list[Columns]:
+        return [x for x in (rows.columns, rows.dispersion) if x is not None]
+
     def keys(rows: Chunk) -> list[Any]:
-        vectors = [*rows.columns.dense, *rows.columns.codes, rows.offset, rows.weights, rows.y]
-        return [vector for vector in vectors if vector is not None]
+        vectors = [v for x in designs(rows) for v in (*x.dense, *x.codes)]
+        return [v for v in (*vectors, rows.offset, rows.weights, rows.y) if v is not None]
 
     # A vector whose first values all differ shows at once that sorting would not pay.
     heads = [vector[:256] for vector in keys(chunk)]
-    if chunk.columns.sparse is not None or any(len(np.unique(x)) == len(x) for x in heads):
+    has_sparse = any(x.sparse is not None for x in designs(chunk))
+    if has_sparse or any(len(np.unique(x)) == len(x) for x in heads):
         return chunk
     chunk = chunk.take(np.lexsort(keys(chunk)))
     changes = np.logical_or.reduce([key[1:] != key[:-1] for key in keys(chunk)])
@@ -104,13 +108,20 @@ def merge_equal_rows(chunk: Chunk) -> Chunk:
     return replace(chunk.take(starts), frequencies=np.add.reduceat(counts, starts))
 
 
+def log_variances(
+    recording: Recording, weights: Any, mu: Floats, phi: Any, p: float, steps: Any
+) -> Floats:
+    """Of recorded values, less the factor mu^p / weight. So without rounding they are log phi."""
+    variance = np.maximum(recording.variance(mu, phi, p, steps), 1e-300)
+    return np.log(variance * weights) - p * np.log(mu)
+
+
 def _logliks(
     chunk: Chunk, linear: LinearPredictor, recording: Recording, share: float, probes: list[Probe]
 ) -> Floats:
     """For the adjustment, each row adds its `share` of the coefficients times half a log variance.
 
-    That is the variance of its recorded value, less the factor mu^p / weight, which the
-    determinant of X'WX accounts for. So without rounding it would be phi.
+    The determinant of X'WX accounts for the factor that `log_variances` leaves out.
     """
     sums = np.zeros((len(probes), len(probes[0].log_phis)))
     for part in slices(chunk):
@@ -123,8 +134,7 @@ def _logliks(
                 phi = np.exp(log_phis[k])[..., None] / weights
                 terms = recording.log_probability(part.y, mu, phi, p, steps)
                 if share:
-                    variance = np.maximum(recording.variance(mu, phi, p, steps), 1e-300)
-                    terms += share / 2 * (np.log(variance * weights) - p * np.log(mu))
+                    terms += share / 2 * log_variances(recording, weights, mu, phi, p, steps)
                 row[k] += (terms if part.frequencies is None else terms * part.frequencies).sum(-1)
     return sums
 
@@ -142,7 +152,7 @@ class RoundedDispersion:
         """Complete these fits of the coefficients with phi, and the profile's derivatives."""
         if any(point.pearson == 0 for point in means):
             raise NotEstimableError(EXACT_FIT)
-        peaks = self._climb([point for point in means if not point.failure], known, tolerance)
+        peaks = self.climb([point for point in means if not point.failure], known, tolerance)
         found = self._differentiate(peaks) if peaks else []
         points = {id(peak.means): point for peak, point in zip(peaks, found, strict=True)}
         unsettled = "the search for phi did not settle"
@@ -169,7 +179,7 @@ class RoundedDispersion:
         is_rival = point.p < SPIKY_POWER and 0.02 < abs(start - locked) < 1.5
         return [(start, 0.5), (locked, 0.02)] if is_rival else [(start, 0.5)]
 
-    def _climb(
+    def climb(
         self, points: list[ProfilePoint], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[_Peak]:
         """The best peak in s at each p."""

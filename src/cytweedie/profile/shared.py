@@ -12,7 +12,13 @@ from scipy import special
 
 from cytweedie.data.chunk import Floats
 from cytweedie.errors import NotEstimableError
-from cytweedie.profile.estimate import Options, _can_adjust, _corrections, _is_misfit, _likelihood
+from cytweedie.profile.estimate import (
+    Options,
+    applied_corrections,
+    can_adjust,
+    choose_likelihood,
+    is_misfit,
+)
 from cytweedie.profile.likelihood import ModelLikelihood, Sandwich
 from cytweedie.profile.responses import Response, Responses
 from cytweedie.profile.result import DROP_95
@@ -35,8 +41,10 @@ class Members:
     def likelihood(self, response: Response) -> ModelLikelihood:
         problem = response.model().estimable(1.5)
         # A bias that is slight for one response is not for thousands, so "auto" always adjusts.
-        adjusted = bool(self.options.adjust) and _can_adjust(problem)
-        return replace(_likelihood(problem, replace(self.options, adjust=False)), adjusted=adjusted)
+        adjusted = bool(self.options.adjust) and can_adjust(problem)
+        return replace(
+            choose_likelihood(problem, replace(self.options, adjust=False)), adjusted=adjusted
+        )
 
     def counts(self, response: Response) -> tuple[float, float]:
         """Of the rows, and of the positive ones."""
@@ -69,7 +77,7 @@ class Members:
             likelihood.method,
             cov,
             recording=likelihood.recording,
-            corrections=_corrections(likelihood, misfit),
+            corrections=applied_corrections(likelihood, misfit),
         )
 
 
@@ -90,7 +98,7 @@ class SharedPower:
         if point.curvature < 0 and not self.search.is_edge(point):
             self.se = (-point.curvature) ** -0.5
             sandwich = functools.reduce(Sandwich.merge, responses.map(self.members.sandwich, point))
-            self.sandwich = sandwich if _is_misfit(sandwich, n_positive, point.p) else None
+            self.sandwich = sandwich if is_misfit(sandwich, n_positive, point.p) else None
 
     def evaluate(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,25 @@ NEAR_MEANS = 0.02
 NEAR = 1.0
 
 
+class Goal(NamedTuple):
+    """What to maximise, and how closely."""
+
+    method: str | None  # the density; without one, gamma is held
+    restricted: bool  # whether the criterion is REML's
+    tolerance: float  # on twice the gain of the last step
+    share_of_fall: float = 0.0  # in a search over p, of the profile's fall from its peak
+
+    def allowed(self, slope: float, curvature: float) -> float:
+        """The tolerance at a point of the profile, where the last step leaves a twentieth or less.
+
+        At the peak, what is left must not move p by 1e-6, nor the value by enough to seem a jump.
+        """
+        if not (self.share_of_fall and curvature < 0):
+            return self.tolerance
+        at_peak = min(-3e-8 * curvature, 3e-4)
+        return max(self.tolerance, at_peak, self.share_of_fall * slope**2 / (-2 * curvature))
+
+
 class Expansion(NamedTuple):
     """The criterion in (gamma, rho, p), with the coefficients at their maximum."""
 
@@ -55,27 +75,40 @@ class Expansion(NamedTuple):
     tangent: Floats  # the coefficients' derivatives
 
 
+class NewtonStep(NamedTuple):
+    """In (gamma, rho), and zero for those that are held."""
+
+    step: Floats
+    slope: Floats  # of the maximum, in p
+    root: Floats  # Cholesky's factor of the information on the free ones
+
+
+class Move(NamedTuple):
+    beta: Floats
+    gamma: Floats
+    freedom: Floats
+    decrement: float  # twice the gain that it promises
+    newton: NewtonStep
+
+
 class JointTrial:
     """Asks for sums with `requests` and takes them in `update`, until `done`."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        p: float,
-        beta: Floats,
-        theta: Floats,
-        method: str,
-        tolerance: float,
-        restricted: bool,
-    ) -> None:
-        self.problem, self.p, self.tolerance, self.restricted = problem, p, tolerance, restricted
-        self.normaliser = NORMALISERS[problem.density(method)]
+    def __init__(self, problem: Problem, p: float, beta: Floats, theta: Floats, goal: Goal) -> None:
+        self.problem, self.p, self.goal, self.restricted = problem, p, goal, goal.restricted
+        self.normaliser = NORMALISERS[problem.density(goal.method or "saddlepoint")]
         self.q = len(theta) - problem.penalties.shape[1]
+        self._free_gamma = np.arange(self.q if goal.method else 0)
+        self.leverages = np.zeros(self.q)  # Z' times the rows' own
         self.done = False
         self.result: ProfilePoint | None = None
         self._rounds = 0
         self._floor = -math.inf  # the last step is shortened if it ends below this
         self._base = (beta, theta)
+        self._last: tuple[Floats, Floats] | None = None  # theta, and the gradient there
+        self._correction: Any = 0.0
+        self._reach: Any = math.inf  # these two are of the working model's steps
+        self._change: Any = 0.0
         self._move(beta, theta)
 
     def _move(self, beta: Floats, theta: Floats) -> None:
@@ -102,16 +135,20 @@ class JointTrial:
 
     def requests(self) -> list[Request]:
         problem = self.problem
-        if self.determinants is None:
-            self.beta, self._asked = self.mean.beta, self.mean.request()
-        request = problem.log_phi.completed(self._asked, self.gamma, self.log_phi, self.normaliser)
         if self.determinants is not None:
-            size = SCALARS + problem.active.n_raw + problem.log_phi.n_raw
-            table = problem.active.table(self.determinants.inverse, problem.linear.layout.size)
-            return [request._replace(kind=Sum.LEVERAGE, size=size, covariance=table)]
+            return [self.leverage_request()]
+        self.beta, asked = self.mean.beta, self.mean.request()
+        self._asked = problem.log_phi.completed(asked, self.gamma, self.log_phi, self.normaliser)
         if problem.dispersion is not None:
-            return [request]
-        return [request, Request(self.normaliser, self.p, SCALARS, origin=self.log_phi)]
+            return [self._asked]
+        return [self._asked, Request(self.normaliser, self.p, SCALARS, origin=self.log_phi)]
+
+    def leverage_request(self) -> Request:
+        assert self.determinants is not None
+        problem = self.problem
+        size = SCALARS + problem.active.n_raw + problem.log_phi.n_raw
+        table = problem.active.table(self.determinants.inverse, problem.linear.layout.size)
+        return self._asked._replace(kind=Sum.LEVERAGE, size=size, covariance=table)
 
     def update(self, answers: list[Any]) -> None:
         if self.determinants is not None:
@@ -144,8 +181,8 @@ class JointTrial:
         mixed = np.hstack([-own.cross, -pulls, scores[:, 1:]])
         tangent = mean.factor.solve(mixed)
         gradient, hessian = step @ mixed / phi, mixed.T @ tangent / phi
-        deviance_rise = 0.5 * (mean.decrement - self.diagonal @ step**2)
-        gradient[:q] += own.score + deviance_rise / phi * problem.log_phi.average
+        self._of_means = abs(mean.decrement - float(self.diagonal @ step**2)) / phi
+        gradient[:q] += own.score + self._of_means / 2 * problem.log_phi.average
         gradient[q:-1] = -0.5 * (mean.beta @ pulls) / phi
         gradient[-1] += own.normaliser.p - sums.deviance_slope / phi
         hessian[:q, :q] -= own.information
@@ -171,7 +208,8 @@ class JointTrial:
         edf, n_raw = float(sums[0]), problem.active.n_raw
         self.drift = drift = sums[SCALARS:][problem.active.raw]
         through_weights = drift @ tangent
-        through_weights[:q] -= problem.log_phi.leverages(sums[SCALARS + n_raw :], edf)
+        self.leverages = problem.log_phi.leverages(sums[SCALARS + n_raw :], edf)
+        through_weights[:q] -= self.leverages
         through_weights[-1] += sums[1]
         gradient -= 0.5 * through_weights
         gradient[q:-1] += determinants.gradient
@@ -186,63 +224,99 @@ class JointTrial:
         return Expansion(value, gradient, hessian, tangent)
 
     def _step(self, expansion: Expansion) -> None:
-        value, gradient, hessian, tangent = expansion
-        problem, q, theta = self.problem, self.q, self.theta.copy()
-        of_means = self.mean.decrement / self.phi
-        # The value errs by a small share of what the coefficients' step gains, and by rounding.
-        doubt = 0.2 * of_means + 1e-12 * abs(value) + 1e-7
+        value, gradient, hessian, _ = expansion
+        # The value errs by a small share of what the coefficients' step moves, and by rounding.
+        doubt = 0.05 * self._of_means + 1e-12 * abs(value) + 1e-7
         if not (value + doubt >= self._floor and math.isfinite(hessian.sum())):
             return self._retreat()
         self._base, self._floor = (self.mean.beta, self.theta), value - doubt
-
-        # Newton's step is linear in the freedoms, and leaves alone those that are at their bound.
+        if self.restricted:
+            self._correct(gradient[:-1], hessian[:-1, :-1])
         scales = self._scales()
-        freedom = np.log1p(scales * np.exp(-theta[q:]))
-        is_held = freedom < AT_BOUND
-        hessian[q:-1, q:-1] += np.diag(gradient[q:-1] * np.exp(-freedom))
-        free = np.concatenate([np.arange(q), q + np.flatnonzero(~is_held)])
+        freedom = np.log1p(scales * np.exp(-self.theta[self.q :]))
+        move = self._by_newton(expansion, freedom) or self._from_afar(expansion, freedom, scales)
+        theta = np.concatenate([move.gamma, np.log(scales / np.expm1(move.freedom))])
+        slope, curvature = gradient[-1] + hessian[-1, :-1] @ move.newton.step, hessian[-1, -1]
+        curvature += hessian[-1, :-1] @ move.newton.slope
+        tolerance = self.goal.allowed(slope, curvature)
+        is_flat = move.decrement + self.mean.decrement / self.phi <= tolerance + 1e-14 * abs(value)
+        if is_flat and self.problem.is_small(move.beta - self.beta, tolerance):
+            point = self._point(expansion, move, theta)
+            self.done, self.result = (
+                True,
+                replace(point, slope=float(slope), curvature=float(curvature)),
+            )
+            return None
+        return self._move(move.beta, theta)
+
+    def _correct(self, gradient: Floats, hessian: Floats) -> None:
+        """Where the Hessian's approximation slows the search, mend it by the update of BFGS."""
+        hessian -= self._correction
+        if self._last is not None:
+            step, fall = self.theta - self._last[0], self._last[1] - gradient
+            expected = -hessian @ step
+            real, predicted = float(step @ fall), float(step @ expected)
+            # Over a longer step, or with the means unsettled, the gradient changes in other ways.
+            is_clean = np.abs(step).max() < NEAR / 4 and min(real, predicted) > 10 * self._of_means
+            if is_clean and abs(real - predicted) > 0.05 * predicted:
+                update = np.outer(fall, fall) / real - np.outer(expected, expected) / predicted
+                hessian -= update
+                self._correction = self._correction + update
+        self._last = (self.theta, gradient)
+
+    def _by_newton(self, expansion: Expansion, freedom: Floats) -> Move | None:
+        """It is linear in the freedoms, and leaves alone those that press against their bound."""
+        _, gradient, hessian, tangent = expansion
+        q, free = self.q, self._free_gamma
+        if len(freedom):
+            is_held = freedom < AT_BOUND
+            if (is_held & (gradient[q:-1] < -1e-3 * freedom)).any():
+                return None
+            hessian[q:-1, q:-1] += np.diag(gradient[q:-1] * np.exp(-freedom))
+            free = np.concatenate([free, q + np.flatnonzero(~is_held)])
         newton = _newton(gradient, hessian, free)
-        is_near = newton is not None and not (gradient[q:-1] < -1e-3 * freedom)[is_held].any()
-        if newton is not None:
-            change = newton.step[q:] * np.expm1(-freedom)
-            is_near &= problem.log_phi.length(newton.step[:q]) < NEAR
-            is_near &= bool(((np.abs(change) < NEAR) & (freedom + change > 0)).all())
-        if is_near and newton is not None:
-            freedom += change
-            beta = self.mean.beta + tangent[:, :-1] @ newton.step
-            decrement = float(gradient[:-1] @ newton.step)
-        else:
-            newton = self._step_in_gamma(gradient, hessian)
-            beta, decrement = self.mean.beta, float(gradient[:-1] @ newton.step)
-            if len(freedom):
-                freedom, beta, gain = self._working_model(scales, newton.step).maximise(freedom)
-                decrement += 2 * gain
-            beta = beta + tangent[:, :-1] @ newton.step
-        theta[:q] += newton.step[:q]
-        theta[q:] = np.log(scales / np.expm1(freedom))
-        is_flat = decrement + of_means <= self.tolerance + 1e-14 * abs(value)
-        if is_flat and problem.is_small(beta - self.beta, self.tolerance):
-            return self._finish(expansion, newton, beta, theta, decrement)
-        return self._move(beta, theta)
+        if newton is None or self.problem.log_phi.length(newton.step[:q]) > NEAR:
+            return None
+        change = newton.step[q:] * np.expm1(-freedom)
+        if not ((np.abs(change) < NEAR) & (freedom + change > 0)).all():
+            return None
+        beta, gamma = self.mean.beta + tangent[:, :-1] @ newton.step, self.gamma + newton.step[:q]
+        return Move(beta, gamma, freedom + change, float(gradient[:-1] @ newton.step), newton)
+
+    def _from_afar(self, expansion: Expansion, freedom: Floats, scales: Floats) -> Move:
+        """A damped step in gamma, and then the working model's best penalties within reach."""
+        _, gradient, hessian, tangent = expansion
+        problem, newton = self.problem, self._step_in_gamma(gradient, hessian)
+        gamma, decrement = self.gamma + newton.step[: self.q], float(gradient[:-1] @ newton.step)
+        if not len(freedom):
+            return Move(
+                self.mean.beta + tangent[:, :-1] @ newton.step, gamma, freedom, decrement, newton
+            )
+        growth = math.exp(problem.log_phi.average @ newton.step[: self.q])
+        information = problem.active.matrix(self.sums.products)
+        penalties, phi = problem.penalties * (scales * self.phi * growth), self.phi * growth
+        model = WorkingModel(information, self.score, phi, self.beta, self.drift, penalties)
+        best, beta, gain = model.maximise(freedom, self._reach)
+        # The working model may overshoot for ever. A turn halves the reach, as in bisection.
+        change = best - freedom
+        is_short = np.abs(change) > 0.99 * self._reach
+        self._reach = np.where(is_short, 1.5 * self._reach, self._reach)
+        has_turned = (change * self._change < 0) & (np.abs(change) > np.abs(self._change) / 2)
+        self._reach = np.where(has_turned, np.abs(change) / 2 + 1e-4, self._reach)
+        self._change = change
+        return Move(beta, gamma, best, decrement + 2 * gain, newton)
 
     def _scales(self) -> Floats:
         """For each penalty, a lambda above which it leaves less than one degree of freedom."""
         diagonal = self.problem.active.diagonal(self.sums.products)
         return np.abs(diagonal) @ self.problem.inverse_penalties / self.phi + 1e-300
 
-    def _working_model(self, scales: Floats, step: Floats) -> WorkingModel:
-        problem = self.problem
-        phi = self.phi * math.exp(problem.log_phi.average @ step[: self.q])
-        information = problem.active.matrix(self.sums.products)
-        penalties = problem.penalties * (scales * self.phi)
-        return WorkingModel(information, self.score, phi, self.beta, self.drift, penalties)
-
     def _step_in_gamma(self, gradient: Floats, hessian: Floats) -> NewtonStep:
         """Levenberg's damping, raised until the step goes uphill and is not too long."""
         log_phi, q, damping = self.problem.log_phi, self.q, 1e-3
         damped = hessian.copy()
         while True:
-            newton = _newton(gradient, damped, np.arange(q))
+            newton = _newton(gradient, damped, self._free_gamma)
             if newton is not None and log_phi.length(newton.step[:q]) <= 1.5 * NEAR:
                 return newton
             damped[:q, :q] = hessian[:q, :q] - damping * log_phi.metric
@@ -254,34 +328,27 @@ class JointTrial:
         halfway = ((start + end) / 2 for start, end in zip(self._base, self._target, strict=True))
         return self._move(*halfway)
 
-    def _finish(
-        self, expansion: Expansion, newton: NewtonStep, beta: Floats, theta: Floats, gain: float
-    ) -> None:
-        value, gradient, hessian, tangent = expansion
-        q, average = self.q, self.problem.log_phi.average
+    def _point(self, expansion: Expansion, move: Move, theta: Floats) -> ProfilePoint:
+        q, average, newton = self.q, self.problem.log_phi.average, move.newton
         assert self.mean.factor is not None
-        log_phi = float(average @ theta[:q])
-        covariance = lapack.dpotrs(newton.root, np.eye(len(newton.root), q))[0][:q]
-        rise = self.score @ (beta - self.beta) / self.phi + self.gamma_score @ newton.step[:q]
-        self.done = True
-        self.result = ProfilePoint(
+        covariance = np.full((q, q), np.nan)
+        if len(self._free_gamma):
+            covariance = lapack.dpotrs(newton.root, np.eye(len(newton.root), q))[0][:q]
+        value = loglik = float(expansion.value + move.decrement / 2)
+        if self.restricted:
+            loglik = self.loglik + float(self.score @ (move.beta - self.beta)) / self.phi
+            loglik += float(self.gamma_score @ newton.step[:q])
+        return ProfilePoint(
             self.p,
-            beta,
-            tangent[:, -1] + tangent[:, :-1] @ newton.slope,
+            move.beta,
+            expansion.tangent[:, -1] + expansion.tangent[:, :-1] @ newton.slope,
             pearson=self.sums.pearson,
             log_determinant=self.mean.factor.log_determinant(),
-            loglik=value + gain / 2,
-            slope=float(gradient[-1] + hessian[-1, :-1] @ newton.step),
-            curvature=float(hessian[-1, -1] + hessian[-1, :-1] @ newton.slope),
-            gamma=np.array([log_phi]),
-            gamma_slope=np.array([average @ newton.slope[:q]]),
+            loglik=value,
+            gamma=average[None] @ move.gamma,
+            gamma_slope=average[None] @ newton.slope[:q],
             sharpness=1 / float(average @ covariance @ average),
-            components=Components(
-                theta,
-                newton.slope,
-                covariance,
-                self.loglik + float(rise) if self.restricted else value + gain / 2,
-            ),
+            components=Components(theta, newton.slope, covariance, loglik),
         )
 
     def point(self) -> ProfilePoint:
@@ -289,44 +356,32 @@ class JointTrial:
         return self.result
 
 
-class NewtonStep(NamedTuple):
-    """In (gamma, rho), and zero for those that are held."""
-
-    step: Floats
-    slope: Floats  # of the maximum, in p
-    root: Floats  # Cholesky's factor of the information on the free ones
-
-
 def _newton(gradient: Floats, hessian: Floats, free: Any) -> NewtonStep | None:
-    root, failed = lapack.dpotrf(-hessian[free][:, free])
-    if failed:
-        return None
-    solution = np.zeros((len(gradient) - 1, 2))
-    solution[free] = lapack.dpotrs(root, np.array([gradient, hessian[-1]]).T[free])[0]
+    root, solution = -hessian[free][:, free], np.zeros((len(gradient) - 1, 2))
+    if len(free):
+        right = np.array([gradient, hessian[-1]]).T[free]
+        root, solution[free], failed = lapack.dposv(root, right)
+        if failed:
+            return None
     return NewtonStep(solution[:, 0], solution[:, 1], root)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow; the searches check
 def fit_jointly(
-    problem: Problem,
-    starts: Sequence[Start],
-    known: Sequence[ProfilePoint],
-    method: str,
-    tolerance: float,
-    restricted: bool,
+    problem: Problem, starts: Sequence[Start], known: Sequence[ProfilePoint], goal: Goal
 ) -> list[ProfilePoint]:
-    """The maximum at each start's power, of REML's criterion if `restricted`."""
+    """The maximum at each start's power."""
     if not known and len(starts) > 1 and starts[0].beta is None:
         # One cold fit in the middle of the usual range, whose tangent starts all the others.
         first = min(starts, key=lambda start: abs(start.p - 1.55))
-        (seed,) = fit_jointly(problem, [first], [], method, tolerance, restricted)
+        (seed,) = fit_jointly(problem, [first], [], goal)
         if not seed.failure:
             others = [start for start in starts if start is not first]
-            points = iter(fit_jointly(problem, others, [seed], method, tolerance, restricted))
+            points = iter(fit_jointly(problem, others, [seed], goal))
             return [seed if start is first else next(points) for start in starts]
-    begun = [_begin(problem, start, known, method) for start in starts]
+    begun = [_begin(problem, start, known, goal.method) for start in starts]
     trials = {
-        k: JointTrial(problem, starts[k].p, *start, method, tolerance, restricted)
+        k: JointTrial(problem, starts[k].p, *start, goal)
         for k, start in enumerate(begun)
         if not isinstance(start, ProfilePoint)
     }
@@ -335,7 +390,7 @@ def fit_jointly(
 
 
 def _begin(
-    problem: Problem, start: Start, known: Sequence[ProfilePoint], method: str
+    problem: Problem, start: Start, known: Sequence[ProfilePoint], method: str | None
 ) -> tuple[Floats, Floats] | ProfilePoint:
     """Starting values of beta and theta, or a failure.
 
@@ -345,7 +400,7 @@ def _begin(
     q = len(constant)
     if known:
         start = start_from(known, p)
-        (theta,) = interpolate(known, p, _theta_with_slope)
+        (theta,) = interpolate(known, p, theta_with_slope)
         if p >= UNIMODAL_POWER and start.beta is not None:
             return start.beta, theta
     else:
@@ -363,9 +418,9 @@ def _begin(
     return point.beta, np.concatenate([theta[:q] + shift * constant, theta[q:] - shift])
 
 
-def _theta_with_slope(point: ProfilePoint) -> tuple[Floats, Floats]:
+def theta_with_slope(point: ProfilePoint) -> tuple[Floats, Floats]:
     """Beside its bound a log lambda moves without limit, and its tangent is no guide."""
     assert point.components is not None
-    theta, slope, covariance, _ = point.components
+    theta, slope, covariance = point.components[:3]
     q = len(covariance)
     return theta, np.concatenate([slope[:q], np.clip(slope[q:], -10, 10)])

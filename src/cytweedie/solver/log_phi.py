@@ -56,6 +56,9 @@ class ConstantLogPhi:
         """Z' times the rows' leverages."""
         return np.array([total])
 
+    def to_raw(self, gamma: Floats) -> Floats:
+        return gamma
+
     def length(self, step: Floats) -> float:
         """How far a step in gamma moves log phi."""
         return abs(float(step[0]))
@@ -79,6 +82,7 @@ class VaryingLogPhi(ConstantLogPhi):
         # With no prior weights and a mean of 1, the expected information counts the rows.
         (sums,) = linear.add_up(rows, [linear.request(Sum.EXPECTED, 1.5, np.zeros(self.n_raw))])
         self.average = linear.layout.totals(sums.products)[active.raw] / summary.count
+        self.counted = active.matrix(sums.products).dense()  # Z'Z, with the frequencies
         self.constant = np.isin(active.raw, constant).astype(float)
         self._gram = active.matrix(summary.every_row).dense() / summary.stored
         self._is_level = active.raw >= linear.layout.category_starts[0]
@@ -114,6 +118,9 @@ class VaryingLogPhi(ConstantLogPhi):
 
     def leverages(self, sums: Floats, total: float) -> Floats:
         return sums[self.active.raw]
+
+    def to_raw(self, gamma: Floats) -> Floats:
+        return self.active.to_raw(gamma)
 
     def length(self, step: Floats) -> float:
         """The root mean square change, or half of that of any one level if that is more."""

@@ -383,7 +383,8 @@ class Problem:
             layout.totals(problem.summary.every_row)[layout.category_starts[0] :]
             for problem in (self, reduced)
         )
-        before[self._penalised_cells()[layout.category_starts[0] :]] = 0
+        is_fixed = np.isin(np.arange(layout.n_raw), self._penalised_cells(), invert=True)
+        before = before * is_fixed[layout.category_starts[0] :]
         labels = [label for category in design.categories for label in category.labels]
         cells = [labels[cell] for cell in np.flatnonzero((before > 0) & (after == 0))]
         coefficients = reduced.coefficients.with_separation(Separation(directions, probe), cells)

@@ -75,8 +75,8 @@ class WorkingModel:
     drift: Floats
     unit_penalties: Floats  # at scale / lambda = 1, and likewise times phi
 
-    def maximise(self, freedom: Floats) -> tuple[Floats, Floats, float]:
-        """The best freedoms, their coefficients, and the gain over those given."""
+    def maximise(self, freedom: Floats, reach: Floats) -> tuple[Floats, Floats, float]:
+        """The best freedoms within reach, their coefficients, and the gain over those given."""
         tried = []
 
         def loss(freedom: Floats) -> tuple[float, Floats]:
@@ -84,7 +84,8 @@ class WorkingModel:
             tried.append((value, freedom.copy(), beta))
             return -value, -gradient
 
-        bounds = optimize.Bounds(LEAST_FREEDOM, freedom + MOST_RELEASE)
+        low = np.maximum(freedom - reach, LEAST_FREEDOM)
+        bounds = optimize.Bounds(low, freedom + np.minimum(reach, MOST_RELEASE))
         options = {"ftol": 0.0, "gtol": 1e-3, "maxfun": 100}  # Newton's method does the rest
         start = np.maximum(freedom, LEAST_FREEDOM)
         optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)

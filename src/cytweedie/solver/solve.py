@@ -34,6 +34,14 @@ class Start(NamedTuple):
     log_phi: float | None = None
 
 
+class WorkingDispersion(NamedTuple):
+    """What gives rounded values their variances, and so weighs the rows in the fit."""
+
+    gamma: Floats
+    slope: Floats  # in p
+    log_phi: float  # the rows' mean
+
+
 class Components(NamedTuple):
     """The parameters of variance that a joint fit finds."""
 
@@ -41,10 +49,15 @@ class Components(NamedTuple):
     slope: Floats  # in p
     covariance: Floats  # of the former
     loglik: float  # with neither penalties nor determinants
+    working: WorkingDispersion | None = None  # for rounded values
 
     @property
     def dispersion(self) -> Floats:
         return self.theta[: len(self.covariance)]
+
+    @property
+    def working_gamma(self) -> Floats:
+        return self.dispersion if self.working is None else self.working.gamma
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +82,12 @@ class ProfilePoint:
     def log_phi(self) -> float:
         """Of a row with weight 1."""
         return float(self.gamma[0])
+
+    @property
+    def working_log_phi(self) -> float:
+        """That of the settled problem, whose weights and penalty are on its scale."""
+        working = self.components and self.components.working
+        return working.log_phi if working else self.log_phi
 
     @property
     def unpenalised_loglik(self) -> float:

@@ -167,7 +167,7 @@ class ActiveColumns:
 
     def table(self, matrix: ArrowheadMatrix, size: int) -> Floats:
         """The adjoint of `matrix`: each entry goes to the place of its product among the sums."""
-        table: Any = np.bincount(self._corner.ravel(), matrix.corner.ravel(), size)
+        table = np.bincount(self._corner.ravel(), matrix.corner.ravel(), size).astype(float)
         if len(self._tail):
             table[self._cross] = 2 * matrix.cross
             table[self._tail] += matrix.tail

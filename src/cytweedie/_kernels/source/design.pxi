@@ -7,6 +7,8 @@
 
 cdef enum:
     TOGETHER = 4  # dense columns whose sums stay in registers at once
+    # Between dense columns. At a power of two, all of a row's values would share a few cache sets.
+    COLUMN = BLOCK + WIDEST
 
 
 cdef struct DesignBlock:
@@ -14,7 +16,7 @@ cdef struct DesignBlock:
     Py_ssize_t start
     int n
     void* memory
-    double* dense  # centred, BLOCK apart, the constant first
+    double* dense  # centred, COLUMN apart, the constant first
     int32_t* codes  # BLOCK apart: each category's raw column, and then each one's lane
     double* weighted  # each row's dense lanes
 
@@ -23,11 +25,11 @@ cdef bint open_design(DesignBlock* x, const Rows* rows) noexcept nogil:
     cdef int i
     x.rows = rows
     cdef size_t n_dense = rows.n_dense + WIDEST
-    x.memory = calloc((n_dense + rows.dense_lanes + rows.n_codes + 1) * BLOCK, sizeof(double))
+    x.memory = calloc((n_dense + rows.dense_lanes + rows.n_codes + 1) * COLUMN, sizeof(double))
     if x.memory == NULL:
         return False
     x.dense = aligned(x.memory)
-    x.weighted = x.dense + n_dense * BLOCK
+    x.weighted = x.dense + n_dense * COLUMN
     x.codes = <int32_t*>(x.weighted + rows.dense_lanes * BLOCK)
     for i in range(BLOCK):
         x.dense[i] = 1
@@ -73,7 +75,7 @@ cdef void load_design(DesignBlock* x, Py_ssize_t start, int n) noexcept nogil:
     x.start = start
     x.n = n
     for k in range(rows.n_dense):
-        load_dense(&rows.dense[k], start, n, rows.centres[k], x.dense + (k + 1) * BLOCK)
+        load_dense(&rows.dense[k], start, n, rows.centres[k], x.dense + (k + 1) * COLUMN)
     for k in range(rows.n_codes):
         load_codes(&rows.codes[k], start, n, rows.first_column[k], x.codes + k * BLOCK)
         load_codes(&rows.codes[k], start, n, rows.first_lane[k], lanes + k * BLOCK)
@@ -93,7 +95,7 @@ cdef void linear_predictor(const DesignBlock* x, const double* beta, Output eta)
         for i in range(n):
             eta[i] += values[i]
     for k in range(1, rows.n_dense + 1):
-        values = x.dense + k * BLOCK
+        values = x.dense + k * COLUMN
         for i in range(n):
             eta[i] += beta[k] * values[i]
     for k in range(rows.n_codes):
@@ -118,7 +120,7 @@ cdef inline void add_tile(
     const DesignBlock* x, int first, int lane, bint is_wide, double* sums
 ) noexcept nogil:
     """TOGETHER columns times two vectors: of one row if `is_wide`, else of successive rows."""
-    cdef const double* column = x.dense + first * BLOCK
+    cdef const double* column = x.dense + first * COLUMN
     cdef const double* row = x.weighted + lane
     cdef double[TOGETHER][2 * LANES] kept
     cdef Lanes left, right, a0, a1, b0, b1, c0, c1, d0, d1
@@ -130,12 +132,12 @@ cdef inline void add_tile(
         right = (<const Lanes*>(row + (i + other) * width))[1 - other]
         a0 += column[i] * left
         a1 += column[i + other] * right
-        b0 += column[BLOCK + i] * left
-        b1 += column[BLOCK + i + other] * right
-        c0 += column[2 * BLOCK + i] * left
-        c1 += column[2 * BLOCK + i + other] * right
-        d0 += column[3 * BLOCK + i] * left
-        d1 += column[3 * BLOCK + i + other] * right
+        b0 += column[COLUMN + i] * left
+        b1 += column[COLUMN + i + other] * right
+        c0 += column[2 * COLUMN + i] * left
+        c1 += column[2 * COLUMN + i + other] * right
+        d0 += column[3 * COLUMN + i] * left
+        d1 += column[3 * COLUMN + i + other] * right
         i += 1 + other
     (<Lanes*>kept[0])[0], (<Lanes*>kept[0])[1] = a0, a1
     (<Lanes*>kept[1])[0], (<Lanes*>kept[1])[1] = b0, b1
@@ -225,25 +227,45 @@ cdef void add_sparse_products(const DesignBlock* x, double* sums) noexcept nogil
                 cell[rows.dense_lanes + columns[entry]] += product
 
 
-cdef inline void weigh_rows(
+cdef inline void weigh_first_lanes(
     const DesignBlock* x, const double* score, const double* score_slope, const double* weight,
-    int n_dense, int width, Output out,
+    Py_ssize_t width, Output out,
 ) noexcept nogil:
     cdef const double* dense = x.dense
     cdef Py_ssize_t i, k
     for i in range(x.n):
         out[i * width] = score[i]
         out[i * width + 1] = score_slope[i]
-        for k in range(n_dense + 1):
-            out[i * width + CONSTANT_LANE + k] = weight[i] * dense[k * BLOCK + i]
+        for k in range(WIDEST - CONSTANT_LANE):
+            out[i * width + CONSTANT_LANE + k] = weight[i] * dense[k * COLUMN + i]
 
 
-cdef void transpose_rows(DesignBlock* x, const double* weight) noexcept nogil:
-    """Put each row's dense columns, times its weight, in its lanes. The first two are junk."""
-    if x.rows.dense_lanes == WIDEST:
-        weigh_rows(x, weight, weight, weight, WIDEST - CONSTANT_LANE - 1, WIDEST, x.weighted)
-    else:
-        weigh_rows(x, weight, weight, weight, x.rows.n_dense, x.rows.dense_lanes, x.weighted)
+cdef inline void weigh_later_lanes(
+    int n, const double* dense, const double* weight, Py_ssize_t width, Output out
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    for i in range(n):
+        for k in range(WIDEST):
+            out[i * width + k] = weight[i] * dense[k * COLUMN + i]
+
+
+cdef void weigh_rows(
+    DesignBlock* x, const double* score, const double* score_slope, const double* weight
+) noexcept nogil:
+    """Transpose the dense columns into lanes, WIDEST at a time, which vectorises.
+
+    The columns past the last are zero.
+    """
+    cdef Py_ssize_t group, lane, width = x.rows.dense_lanes
+    if width == WIDEST:
+        weigh_first_lanes(x, score, score_slope, weight, WIDEST, x.weighted)
+        return
+    weigh_first_lanes(x, score, score_slope, weight, width, x.weighted)
+    for group in range(1, width // WIDEST):
+        lane = group * WIDEST
+        weigh_later_lanes(
+            x.n, x.dense + (lane - <int>CONSTANT_LANE) * COLUMN, weight, width, x.weighted + lane
+        )
 
 
 cdef void add_products(
@@ -251,12 +273,10 @@ cdef void add_products(
     double* sums,
 ) noexcept nogil:
     cdef int width = x.rows.dense_lanes
-    # At a constant width the transposition vectorises; the columns past the last are zero.
+    weigh_rows(x, score, score_slope, weight)
     if width == WIDEST:
-        weigh_rows(x, score, score_slope, weight, WIDEST - CONSTANT_LANE - 1, WIDEST, x.weighted)
         add_category_products(x, WIDEST, sums)
     else:
-        weigh_rows(x, score, score_slope, weight, x.rows.n_dense, width, x.weighted)
         add_category_products(x, width, sums)
     add_dense_products(x, sums)
     if x.rows.sparse_starts != NULL:

@@ -22,38 +22,80 @@ cdef void divide_by_dispersions(
         mass[i] = r.mass[i] * vexp(request.origin - s[i])
 
 
-cdef inline void add_design_row(
+cdef inline void add_design_rows(
+    const DesignBlock* x, const double* weight, const int32_t* targets, Py_ssize_t width,
+    double* sums,
+) noexcept nogil:
+    """Add each row, as `weigh_rows` weighed it, to the row of sums that `targets` gives it."""
+    cdef Py_ssize_t lanes = x.rows.dense_lanes, skipped = x.rows.n_dense + 1
+    cdef Py_ssize_t i, k, n_codes = x.rows.n_codes
+    cdef const int32_t* codes = x.codes
+    cdef double* out
+    cdef double value
+    for i in range(x.n):
+        out, value = sums + targets[i] * width, weight[i]
+        if lanes == WIDEST:
+            add_scaled(WIDEST, 1, x.weighted + i * WIDEST, out)
+        else:
+            add_scaled(lanes, 1, x.weighted + i * lanes, out)
+        for k in range(n_codes):
+            out[lanes - skipped + codes[k * BLOCK + i]] += value
+    for i in range(0 if x.rows.sparse_starts == NULL else x.n):
+        add_sparse_row(x, i, weight[i], sums + targets[i] * width + lanes)
+
+
+cdef inline void add_sparse_row(
     const DesignBlock* x, Py_ssize_t i, double scale, double* out
 ) noexcept nogil:
-    """Add scale times row i, as `weigh_rows` weighed it."""
     cdef const Rows* rows = x.rows
-    cdef const double* weighted = x.weighted + i * rows.dense_lanes
     cdef Py_ssize_t k
-    add_scaled(rows.dense_lanes, scale, weighted, out)
-    scale *= weighted[CONSTANT_LANE]
-    out += rows.dense_lanes
-    for k in range(rows.n_codes):
-        out[x.codes[k * BLOCK + i] - rows.n_dense - 1] += scale
-    if rows.sparse_starts != NULL:
-        for k in range(rows.sparse_starts[x.start + i], rows.sparse_starts[x.start + i + 1]):
-            out[rows.sparse_columns[k]] += scale * rows.sparse_values[k]
+    for k in range(rows.sparse_starts[x.start + i], rows.sparse_starts[x.start + i + 1]):
+        out[rows.sparse_columns[k]] += scale * rows.sparse_values[k]
+
+
+cdef void add_column_sums(
+    const DesignBlock* x, const double* values, double* of_dense, double* of_others
+) noexcept nogil:
+    """X' values, by raw column."""
+    cdef const Rows* rows = x.rows
+    cdef Py_ssize_t i, k
+    for k in range(rows.n_dense + 1):
+        of_dense[k] += weighted_sum(x.n, values, x.dense + k * COLUMN)
+    for i in range(x.n):
+        for k in range(rows.n_codes):
+            of_others[x.codes[k * BLOCK + i]] += values[i]
+    for i in range(0 if rows.sparse_starts == NULL else x.n):
+        add_sparse_row(x, i, values[i], of_others + rows.n_dense + 1)
 
 
 cdef void add_cross_products(
     DesignBlock* x, const DesignBlock* z, const double* weight, double* sums
 ) noexcept nogil:
     cdef const Rows* other = z.rows
-    cdef Py_ssize_t i, k, column, width = x.rows.dense_lanes + x.rows.n_raw - x.rows.n_dense - 1
-    transpose_rows(x, weight)
-    for i in range(x.n):
-        for k in range(other.n_codes > 0, other.n_dense + 1):
-            add_design_row(x, i, z.dense[k * BLOCK + i], sums + k * width)
-        for k in range(other.n_codes):
-            add_design_row(x, i, 1, sums + z.codes[k * BLOCK + i] * width)
-        if other.sparse_starts != NULL:
-            for k in range(other.sparse_starts[z.start + i], other.sparse_starts[z.start + i + 1]):
-                column = other.n_dense + 1 + other.sparse_columns[k]
-                add_design_row(x, i, other.sparse_values[k], sums + column * width)
+    cdef double[BLOCK] product
+    cdef double* out
+    cdef double value
+    cdef Py_ssize_t i, k, entry, skipped = x.rows.dense_lanes - x.rows.n_dense - 1
+    cdef Py_ssize_t width = skipped + x.rows.n_raw
+    for k in range(other.n_codes > 0, other.n_dense + 1):
+        for i in range(x.n):
+            product[i] = weight[i] * z.dense[k * COLUMN + i]
+        out = sums + k * width
+        add_column_sums(x, product, out + <int>CONSTANT_LANE, out + skipped)
+    if other.n_codes:
+        weigh_rows(x, weight, weight, weight)
+    for k in range(other.n_codes):
+        add_design_rows(x, weight, z.codes + k * BLOCK, width, sums)
+    for i in range(0 if other.sparse_starts == NULL else x.n):
+        for entry in range(other.sparse_starts[z.start + i], other.sparse_starts[z.start + i + 1]):
+            out = sums + (other.n_dense + 1 + other.sparse_columns[entry]) * width
+            value = weight[i] * other.sparse_values[entry]
+            for k in range(x.rows.n_dense + 1):
+                out[CONSTANT_LANE + k] += value * x.dense[k * COLUMN + i]
+            for k in range(x.rows.n_codes):
+                out[skipped + x.codes[k * BLOCK + i]] += value
+            if x.rows.sparse_starts != NULL:
+                add_sparse_row(x, i, value, out + x.rows.dense_lanes)
 
 
 cdef void add_joint_sums(
@@ -110,12 +152,12 @@ cdef void dense_quadratic_forms(
             row = table + j * x.rows.lanes + <int>CONSTANT_LANE
             a = b = c = d = row[0] * (<const Lanes*>x.dense)[0]
             for k in range(1, j + 1):
-                column = <const Lanes*>(x.dense + k * BLOCK + i)
+                column = <const Lanes*>(x.dense + k * COLUMN + i)
                 a += row[k] * column[0]
                 b += row[k] * column[1]
                 c += row[k] * column[2]
                 d += row[k] * column[3]
-            column = <const Lanes*>(x.dense + j * BLOCK + i)
+            column = <const Lanes*>(x.dense + j * COLUMN + i)
             total[0] += a * column[0]
             total[1] += b * column[1]
             total[2] += c * column[2]
@@ -131,18 +173,24 @@ cdef void quadratic_forms(DesignBlock* x, const double* table, Output out) noexc
     cdef const double* cell
     cdef const double* dense
     cdef double total, part
-    cdef Py_ssize_t i, k, earlier, entry, first
+    cdef double[LANES] kept
+    cdef Lanes by_lane
+    cdef Py_ssize_t i, k, earlier, entry, first, lane, n_vectors = rows.dense_lanes // LANES
     dense_quadratic_forms(x, table, out)
     if not rows.n_codes and rows.sparse_starts == NULL:
         return
-    transpose_rows(x, x.dense)
+    weigh_rows(x, x.dense, x.dense, x.dense)  # the first column is the constant
     for i in range(x.n):
-        dense, total = x.weighted + i * rows.dense_lanes, 0
+        dense, total, by_lane = x.weighted + i * rows.dense_lanes, 0, 0 * (<Lanes*>x.dense)[0]
         for k in range(rows.n_codes):
             cell = table + x.codes[k * BLOCK + i] * rows.lanes
-            total += inline_sum(rows.dense_lanes, cell, dense)
+            for lane in range(n_vectors):
+                by_lane += (<const Lanes*>cell)[lane] * (<const Lanes*>dense)[lane]
             for earlier in range(k):
                 total += cell[lanes[earlier * BLOCK + i]]
+        (<Lanes*>kept)[0] = by_lane
+        for lane in range(LANES):
+            total += kept[lane]
         out[i] += total
     for i in range(0 if rows.sparse_starts == NULL else x.n):
         first = rows.sparse_starts[x.start + i]
@@ -155,20 +203,6 @@ cdef void quadratic_forms(DesignBlock* x, const double* table, Output out) noexc
                 cell = table + x.codes[k * BLOCK + i] * rows.lanes
                 part += cell[rows.dense_lanes + columns[entry]]
             out[i] += part * rows.sparse_values[entry]
-
-
-cdef void add_column_sums(const DesignBlock* x, const double* values, double* sums) noexcept nogil:
-    """X' values, by raw column."""
-    cdef const Rows* rows = x.rows
-    cdef Py_ssize_t i, k
-    for k in range(rows.n_dense + 1):
-        sums[k] += weighted_sum(x.n, values, x.dense + k * BLOCK)
-    for i in range(x.n):
-        for k in range(rows.n_codes):
-            sums[x.codes[k * BLOCK + i]] += values[i]
-    for i in range(0 if rows.sparse_starts == NULL else x.n):
-        for k in range(rows.sparse_starts[x.start + i], rows.sparse_starts[x.start + i + 1]):
-            sums[rows.n_dense + 1 + rows.sparse_columns[k]] += values[i] * rows.sparse_values[k]
 
 
 cdef void add_leverage_sums(
@@ -197,6 +231,7 @@ cdef void add_leverage_sums(
         by_p[i] = expected * (ratio[i] - 1) - log_mu[i] * leverage[i]
     sums[0] += weighted_sum(r.n, leverage, NULL)
     sums[1] += weighted_sum(r.n, by_p, NULL)
-    add_column_sums(x, by_eta, sums + <int>SCALARS)
+    sums += <int>SCALARS
+    add_column_sums(x, by_eta, sums, sums)
     if request.dispersion != NULL:
-        add_column_sums(z, leverage, sums + <int>SCALARS + x.rows.n_raw)
+        add_column_sums(z, leverage, sums + x.rows.n_raw, sums + x.rows.n_raw)

@@ -1,0 +1,282 @@
+"""The likelihood of rounded values, in a model with penalised terms or a predictor for log phi.
+
+As in a plain model, the means are those of the ordinary fit. But that fit now needs the rows'
+precisions, to weigh them against each other and against the penalties. It is given *working*
+dispersions, which reproduce the variances of the recorded values. So three steps alternate: the
+means and penalties at given working dispersions; the *latent* dispersions, by the likelihood of
+the rounded values at those means; and the working dispersions that these imply.
+
+The result is not a maximum in the coefficients, so its derivatives are differences of whole fits.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+
+from cytweedie._kernels import passes
+from cytweedie.data.chunk import Chunk, Floats, Rows
+from cytweedie.distribution.recording import Recording
+from cytweedie.profile.rounded import SPIKY_POWER, STEP, RoundedDispersion, log_variances
+from cytweedie.progress import tick
+from cytweedie.solver.arrowhead import ArrowheadMatrix
+from cytweedie.solver.joint import Goal, JointTrial, theta_with_slope
+from cytweedie.solver.problem import Problem
+from cytweedie.solver.solve import (
+    TIGHT,
+    Components,
+    ProfilePoint,
+    WorkingDispersion,
+    advance,
+    fit_powers,
+    interpolate,
+)
+from cytweedie.solver.sums import LinearPredictor, Request, slices
+
+MAX_ROUNDS = 30  # each gains a digit or more
+# Of the distance to p = 1 or 2. The slopes of such differences place the maximum to about 1e-5.
+POWER_STEP = 0.01
+
+
+class _State(NamedTuple):
+    beta: Floats
+    theta: Floats  # the latent gamma, and the penalties' log lambdas
+    working: Floats  # gamma
+
+
+class _Unsettled(Exception):
+    """Why there is no fit at some power."""
+
+
+@dataclass(frozen=True)
+class _RowModel:
+    """What a pass needs. It holds no rows."""
+
+    recording: Recording
+    linear: LinearPredictor
+    log_phi: LinearPredictor | None
+    p: float
+    coefficients: Floats
+
+    def log_phi_columns(self, chunk: Chunk) -> Any:
+        if self.log_phi is None or chunk.dispersion is None:
+            return sparse.csr_array(np.ones((len(chunk.y), 1)))
+        return self.log_phi.matrix(chunk.dispersion)
+
+    def terms(self, chunk: Chunk, mu: Floats, log_phi: Floats) -> tuple[Floats, Floats]:
+        """Each row's log-likelihood, and its working log phi."""
+        weights = 1.0 if chunk.weights is None else chunk.weights
+        law = (mu, np.exp(log_phi) / weights, self.p, self.recording.steps(weights))
+        logliks = self.recording.log_probability(chunk.y, *law)
+        return logliks, log_variances(self.recording, weights, *law)
+
+
+def _bordered(z: Any, total: float, scores: Floats, weights: Floats) -> Floats:
+    """[[Z' weights Z, Z' scores], [0, total]], which adds up over chunks."""
+    sums = np.zeros((z.shape[1] + 1,) * 2)
+    sums[:-1, :-1] = (z.T @ z.multiply(weights[:, None])).toarray()
+    sums[:-1, -1], sums[-1, -1] = z.T @ scores, total
+    return sums
+
+
+def _latent_sums(chunk: Chunk, model: _RowModel, gamma: Floats, shares: Floats) -> Floats:
+    """The likelihood in gamma, adjusted as in `RoundedDispersion` by each row's Z `shares`."""
+    sums = []
+    for part in slices(chunk):
+        z, mu = model.log_phi_columns(part), model.linear.means(part, model.coefficients)
+        logliks, working = model.terms(part, mu, z @ gamma + [[-STEP], [0], [STEP]])
+        counts = 1.0 if part.frequencies is None else part.frequencies
+        before, at, after = (logliks + z @ shares / 2 * working) * counts
+        slopes, bends = (after - before) / (2 * STEP), (2 * at - after - before) / STEP**2
+        sums.append(_bordered(z, at.sum(), slopes, bends))
+    return np.sum(sums, axis=0)
+
+
+def _working_sums(
+    chunk: Chunk, model: _RowModel, gamma: Floats, leverage: Request | None
+) -> Floats:
+    """The log-likelihood, and the regression of the rows' working log phi on Z.
+
+    Its weights are the rows' information on their means. The last row begins with the sum of
+    leverage times working log phi.
+    """
+    sums, linear = [], model.linear
+    for part in slices(chunk):
+        z, mu = model.log_phi_columns(part), linear.means(part, model.coefficients)
+        logliks, working = model.terms(part, mu, z @ gamma)
+        counts = np.ones(len(mu)) if part.frequencies is None else part.frequencies
+        weights = counts * mu ** (2 - model.p) * (1.0 if part.weights is None else part.weights)
+        sums.append(_bordered(z, float(logliks @ counts), weights * working, weights))
+        if leverage is not None:  # the sum of leverages is linear in the frequencies
+            marked = replace(part, frequencies=counts * working)
+            where = (linear.layout, linear.centres, linear.link)
+            sums[-1][-1, 0] = passes.add_sums(marked, *where, [leverage], model.log_phi)[0]
+    return np.sum(sums, axis=0)
+
+
+@dataclass(frozen=True)
+class RoundedJointFit:
+    problem: Problem
+    merged: Rows  # its rows, after `merge_equal_rows`
+    recording: Recording
+    restricted: bool  # whether the criterion is REML's
+
+    @np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow; the searches check
+    def maximise(self, p: float, known: Sequence[ProfilePoint], tolerance: float) -> ProfilePoint:
+        step = POWER_STEP * min(p - 1, 2 - p if self.problem.needs_p_below_2 else 1)
+        try:
+            start = self._start(p, known)
+            at, state = self._settle(p, start, tolerance)
+            drift = self._start(p - step, known) if known else start
+            start = _State(*(x + y - z for x, y, z in zip(state, drift, start, strict=True)))
+            before, low = self._settle(p - step, start, tolerance)
+            start = _State(*(2 * x - y for x, y in zip(state, low, strict=True)))
+            after, high = self._settle(p + step, start, tolerance)
+        except _Unsettled as reason:
+            unknown = np.full(len(self.problem.active.raw), np.nan)
+            return ProfilePoint(p, unknown, unknown, str(reason))
+        slope = _State(*((x - y) / (2 * step) for x, y in zip(high, low, strict=True)))
+        assert at.components is not None
+        average = self.problem.log_phi.average
+        working = WorkingDispersion(state.working, slope.working, float(average @ state.working))
+        return replace(
+            at,
+            beta_slope=slope.beta,
+            slope=(after.loglik - before.loglik) / (2 * step),
+            curvature=(after.loglik - 2 * at.loglik + before.loglik) / step**2,
+            gamma_slope=average[None] @ slope.theta[: len(slope.working)],
+            components=at.components._replace(slope=slope.theta, working=working),
+        )
+
+    def _start(self, p: float, known: Sequence[ProfilePoint]) -> _State:
+        if known:
+            parts = (lambda x: (x.beta, x.beta_slope), theta_with_slope, _working_with_slope)
+            return _State(*interpolate(known, p, *parts))
+        problem, constant = self.problem, self.problem.log_phi.constant
+        rho = np.log(problem.middling_lambdas(p))
+        settled = problem.settled(np.concatenate([0 * constant, rho]))
+        (point,) = fit_powers(settled, [p], [], None, 1e-2)
+        if point.failure or not point.pearson > 0:
+            raise _Unsettled(point.failure or "the means equal the responses")
+        log_phi = math.log(point.pearson / problem.summary.count)
+        gamma = log_phi * constant
+        return _State(point.beta, np.concatenate([gamma, rho - log_phi]), gamma)
+
+    def _settle(self, p: float, state: _State, tolerance: float) -> tuple[ProfilePoint, _State]:
+        """Anderson's (1965) acceleration, with a memory of one round."""
+        last = None
+        for _ in range(MAX_ROUNDS):
+            point, new = self._round(p, state, tolerance)
+            change = new.working - state.working
+            if self.problem.log_phi.length(change) < math.sqrt(tolerance) / 50:
+                return point, new
+            state = new
+            if last is not None and (gap := change - last[0]).any():
+                share = min(max(float(gap @ change) / float(gap @ gap), -2), 0.9)
+                state = new._replace(working=new.working - share * (new.working - last[1]))
+            last = (change, new.working)
+        raise _Unsettled(f"the variances did not settle in {MAX_ROUNDS} rounds")
+
+    def _round(self, p: float, state: _State, tolerance: float) -> tuple[ProfilePoint, _State]:
+        problem, form, q = self.problem, self.problem.log_phi, len(state.working)
+        theta = np.concatenate([state.working, state.theta[q:]])
+        trial = JointTrial(
+            problem, p, state.beta, theta, Goal(None, self.restricted, tolerance / 10)
+        )
+        advance(problem, [trial], form.linear)
+        means = trial.point()
+        if means.failure or means.components is None:
+            raise _Unsettled(means.failure)
+        model = _RowModel(
+            self.recording, problem.linear, form.linear, p, problem.active.to_raw(means.beta)
+        )
+        leverage = trial.leverage_request() if self.restricted else None
+        edf = float(trial.leverages @ form.constant)
+        if form.linear is None:
+            gamma, covariance = self._one_phi(means, state.theta[0], edf)
+        else:
+            gamma, covariance = self._latent_gamma(
+                model, state.theta[:q], trial.leverages, tolerance
+            )
+
+        sums = self.merged.reduce(_working_sums, model, form.to_raw(gamma), leverage)
+        if not np.isfinite(sums).all():
+            raise _Unsettled("the likelihood overflows")
+        loglik, (score, information) = float(sums[-1, -1]), self._active(sums)
+        working, criterion = linalg.lstsq(information, score)[0], loglik
+        if self.restricted:
+            # The determinant depends on the rows' dispersions in proportion to their leverages.
+            working += (sums[-1, 0] - trial.leverages @ working) / edf * form.constant
+            criterion += means.loglik - means.components.loglik
+            criterion += float(trial.leverages @ (working - state.working)) / 2
+        theta = np.concatenate([gamma, means.components.theta[q:]])
+        point = replace(
+            means,
+            loglik=criterion,
+            gamma=form.average[None] @ gamma,
+            sharpness=math.nan,  # rounding has smoothed away the spikes that this would show
+            components=Components(theta, 0 * theta, covariance, loglik),
+        )
+        return point, _State(means.beta, theta, working)
+
+    def _active(self, sums: Floats) -> tuple[Floats, Floats]:
+        own = self.problem.dispersion
+        raw = np.zeros(1, np.intp) if own is None else own.active.raw
+        return sums[raw, -1], sums[np.ix_(raw, raw)]
+
+    def _one_phi(self, means: ProfilePoint, start: float, edf: float) -> tuple[Floats, Floats]:
+        search = RoundedDispersion(self.problem, self.merged, self.recording, edf)
+        known = replace(means, gamma=np.array([start]), gamma_slope=np.zeros(1))
+        peaks = search.climb([means], [known], TIGHT)
+        if not peaks:
+            raise _Unsettled("the search for phi did not settle")
+        return np.array([peaks[0].s + peaks[0].step]), np.full((1, 1), np.nan)
+
+    def _latent_gamma(
+        self, model: _RowModel, start: Floats, leverages: Floats, tolerance: float
+    ) -> tuple[Floats, Floats]:
+        if model.p < SPIKY_POWER:
+            raise _Unsettled(
+                f"below p = {SPIKY_POWER}, a dispersion model of rounded values has many maxima; "
+                "drop it, as these counts are nearly Poisson"
+            )
+        form: Any = self.problem.log_phi
+        shares = form.to_raw(np.linalg.solve(form.counted, leverages))  # their regression on Z
+
+        @functools.cache
+        def expansion(gamma: tuple[float, ...]) -> tuple[float, Floats, Floats]:
+            sums = self.merged.reduce(_latent_sums, model, form.to_raw(np.array(gamma)), shares)
+            tick()
+            if not np.isfinite(sums).all():
+                return math.inf, np.ones(len(gamma)), np.eye(len(gamma))
+            score, information = self._active(sums)
+            return -sums[-1, -1], -score, information
+
+        found = optimize.minimize(
+            lambda gamma: expansion(tuple(gamma))[:2],
+            start,
+            jac=True,
+            hess=lambda gamma: expansion(tuple(gamma))[2],
+            method="trust-exact",
+            options={"gtol": 100 * math.sqrt(tolerance), "maxiter": 50},
+        )
+        _, gradient, information = expansion(tuple(found.x))
+        covariance = ArrowheadMatrix(information, np.empty((0, len(start))), np.empty(0)).inverse()
+        if covariance is None or not form.length(covariance @ gradient) < 0.01:
+            raise _Unsettled(
+                "phi runs to 0 for some rows, whose values vary no more than rounding alone "
+                "would make them; simplify the dispersion model"
+            )
+        return found.x - covariance @ gradient, covariance
+
+
+def _working_with_slope(point: ProfilePoint) -> tuple[Floats, Floats]:
+    assert point.components is not None
+    assert point.components.working is not None
+    return point.components.working[:2]
