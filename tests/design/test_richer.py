@@ -91,6 +91,18 @@ def test_many_rows_of_few_values_get_the_same_columns(frame):
     )
 
 
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_frequencies_give_the_smooth_of_repeated_rows(frame, on_dask):
+    frame = frame.assign(k=frame.k - 1)
+    data = pytest.importorskip("dask.dataframe").from_pandas(frame, 3) if on_dask else frame
+    counted, _ = read_formula("y ~ s(x)", data, frequencies="k")
+    repeated, _ = read_formula("y ~ s(x)", frame.loc[frame.index.repeat(frame.k)])
+    np.testing.assert_allclose(
+        *(columns(d, frame, "s(x)") for d in (counted, repeated)), atol=1e-12
+    )
+    assert "frequencies" not in counted.source.smooth_state("s(x)")
+
+
 def test_the_names_stay_free_for_columns_and_variables(frame):
     import re
 

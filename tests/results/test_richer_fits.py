@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -326,6 +328,19 @@ def test_everything_together_on_dask_and_saved(data, tmp_path):
             rtol=1e-6,
         )
     assert_allclose(F(RICH, data).coefficients(P), F(RICH, data).fit(P).coef)
+
+
+def test_plain_models_import_none_of_this():
+    script = """if True:
+        import sys, cytweedie as tw
+        data = {"y": [0, 1.2, 3.1, 0.7, 0, 5.3], "x": [1, 2, 3, 4, 5, 6]}
+        fit = tw.GLM.from_formula("y ~ x", data).fit(1.5)
+        fit.summary(), fit.predict_interval(data), fit.predict_total(data)
+        print(*sys.modules)
+    """
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    richer = "design.richer design.smooths results.richer results.clusters results.dispersion"
+    assert not {f"cytweedie.{name}" for name in richer.split()} & set(modules)
 
 
 def test_a_fit_does_not_grow_with_its_rows(data):

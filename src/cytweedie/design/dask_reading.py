@@ -33,6 +33,7 @@ from cytweedie.errors import in_partition, require
 
 # A few columns of this length fit in one worker, and a sample of it puts knots within 0.1%.
 MAX_STATE_ROWS = 5_000_000
+_FREQUENCIES = "`frequencies"  # no formula can name this column
 _DIFFERS = "it would differ between partitions"
 
 
@@ -150,18 +151,21 @@ def _sample(
 ) -> RowSample:
     inputs = Inputs._make([*pieces, {}])
     reader = VectorReader.open(source, inputs.by_role())
-    mask, _, _ = reader.weigh(inputs.weights, inputs.frequencies)
+    mask, _, frequencies = reader.weigh(inputs.weights, inputs.frequencies)
     for expression in expressions.values():
         expression.read(reader.data, mask)  # here, where a bad row still has its position
     rows = inputs.X[[reader.data.labels[name] for name in columns]]
     priorities = np.random.default_rng(index).random(mask.n_rows, dtype=np.float32)
-    return RowSample(rows if mask.keep is None else rows[mask.keep], priorities, limit).thinned()
+    rows = rows if mask.keep is None else rows[mask.keep]
+    rows = rows if frequencies is None else rows.assign(**{_FREQUENCIES: frequencies})
+    return RowSample(rows, priorities, limit).thinned()
 
 
 def _learn(sample: RowSample, expressions: dict[str, Any]) -> dict[str, Any]:
     table = open_table(sample.rows)
+    frequencies = sample.rows[_FREQUENCIES].to_numpy() if _FREQUENCIES in table.labels else None
     for expression in expressions.values() if table.n_rows else ():
-        expression.evaluate(table, RowMask(table.n_rows))
+        expression.evaluate(table, RowMask(table.n_rows, None, frequencies))
         if expression.needs_other_rows:
             raise expression.refusal(_DIFFERS)
     return expressions

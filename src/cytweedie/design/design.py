@@ -118,7 +118,8 @@ class VectorReader:
             name = label(given[role], role)
             mask.refuse(name, NOT_FINITE, ~np.isfinite(vector))
             mask.refuse(name, "negative", vector < 0)
-        return mask, vectors.get("weights"), vectors.get("frequencies")
+        mask.frequencies = vectors.get("frequencies")
+        return mask, vectors.get("weights"), mask.frequencies
 
     def column(self, value: Any, role: str, mask: RowMask) -> Column:
         """The kept rows, of any type."""

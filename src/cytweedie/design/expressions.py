@@ -365,6 +365,8 @@ class Expression:
             if is_paired:
                 self.constants[key] = _training_rows(self.constants[key], mask)
         states: list[dict[Any, Any]] = [{} for _ in self._state_names]
+        if mask.frequencies is not None and penalised_kind(self.text) in ("s", "te"):
+            states[0]["frequencies"] = mask.frequencies  # which the smooth takes out again
         value = self._run(columns, states, mask.n_rows)
 
         def on(rows: Any) -> Column | Numeric:

@@ -53,6 +53,7 @@ class RowMask:
 
     n_rows: int
     keep: Keep = None  # over the caller's rows; None keeps all
+    frequencies: NDArray[Any] | None = None  # of the kept rows, by which a smooth is centred
 
     @staticmethod
     def of(n_rows: int, keep: Keep) -> RowMask:

@@ -42,7 +42,8 @@ def basis(margins: Sequence[Any], k: Any, state: State) -> Floats:
             state[key] = list(values)
     columns = _products(xs, state["knots"], state["curves"])
     if "means" not in state:
-        state["means"] = columns.mean(axis=1)
+        counts = state.pop("frequencies", None)
+        state["means"] = columns.mean(axis=1) if counts is None else columns @ counts / counts.sum()
         if not np.isfinite(state["means"]).all():  # so that only the bad rows are refused
             state["means"] = np.zeros(len(columns))
     columns -= state["means"][:, None]
