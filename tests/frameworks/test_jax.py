@@ -90,6 +90,15 @@ def test_impossible_parameters_give_nan(resolution):
     assert logpdf(-3, 1, 1, 1.5, resolution=resolution) == -np.inf
 
 
+@rounded_or_not
+def test_extreme_parameters_give_the_hosts_values(resolution):
+    """XLA flushes subnormal numbers to zero around a callback, which must not reach the kernels."""
+    y = np.array([[0.0], [2.0]])
+    expected = tw.logpdf_gradient(y, *cases.EXTREME, resolution=resolution, errors="nan").value
+    actual = jax.jit(logpdf)(y, *cases.EXTREME, resolution=resolution)
+    np.testing.assert_array_equal(actual, expected)
+
+
 def test_refusals():
     with pytest.raises(NotImplementedError, match="not in y"):
         jax.grad(logpdf)(2.0, 1, 1, 1.5)

@@ -66,6 +66,14 @@ def test_pytorchs_own_checks(resolution, is_shared):
     assert torch.autograd.gradgradcheck(function, law, check_fwd_over_rev=True)
 
 
+def test_reverse_over_forward_mode():
+    def function(mu):
+        return log_prob(torch.tensor(2.0), mu, 0.1, 1.5)
+
+    # The second derivative of (y mu^(1-p) / (1-p) - mu^(2-p) / (2-p)) / phi.
+    assert func.jacrev(func.jacfwd(function))(torch.tensor(1.0)).item() == pytest.approx(-25)
+
+
 def test_the_operators_are_registered_soundly():
     y, *law = rows()
     constant = [values.detach() for values in law]
@@ -221,8 +229,9 @@ def test_missing_derivatives_are_refused():
         log_prob(y, mu, phi, p, phi).sum().backward()
     with pytest.raises(NotImplementedError, match="first and second"):
         func.grad(func.grad(func.grad(lambda mu: log_prob(y[1], mu, 1, 1.5))))(mu[0])
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        Tweedie(mu, phi, p).cdf(y).sum().backward()
+    for transform in func.jacrev, func.jacfwd:
+        with pytest.raises(NotImplementedError, match="no derivatives"):
+            transform(lambda mu: Tweedie(mu, phi, p).cdf(y))(mu)
 
 
 @rounded_or_not
@@ -232,6 +241,13 @@ def test_compile(resolution):
     values = [function(y, *law, resolution) for function in (compiled, log_prob)]
     torch.testing.assert_close(*values)
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), law) for each in values))
+
+
+def test_compiled_transforms():
+    arguments = [values.detach() for values in rows()]
+    by_row = func.vmap(func.grad(log_prob, argnums=3))
+    compiled = torch.compile(by_row, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*arguments), by_row(*arguments))
 
 
 def test_eager_calls_take_the_direct_route():

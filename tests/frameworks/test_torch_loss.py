@@ -124,6 +124,12 @@ def test_gradients_by_row():
     torch.testing.assert_close(by_row, outputs.grad)
 
 
+def test_weights_have_derivatives():
+    loss = TweedieNLLLoss("by_row", "by_row")
+    weight = WEIGHT.clone().requires_grad_()
+    assert torch.autograd.gradcheck(lambda w: loss(OUTPUTS, Y, w), weight, check_forward_ad=True)
+
+
 def test_compile():
     loss, outputs = TweedieNLLLoss("by_row"), OUTPUTS[:, :2].clone().requires_grad_()
     compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")

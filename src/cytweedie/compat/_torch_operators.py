@@ -13,7 +13,8 @@ from torch import Tensor
 from cytweedie.compat import _host
 
 LAW = "Tensor mu, Tensor phi, Tensor p, Tensor? resolution"
-NO_THIRD_DERIVATIVE = "the Tweedie log-density has only first and second derivatives"
+ONLY_TWICE = "log_prob has only first and second derivatives, and at most one in forward mode"
+ONLY_LOG_PROB = "a Tweedie's cdf, icdf and rounded variance have no derivatives; use no_grad"
 # A product of two numbers in single precision errs by up to twice 6e-8.
 COUNT_ERROR = 2e-7
 # Above this, over one fraction in 250 is within that error of a whole number, so it is no sign.
@@ -66,10 +67,6 @@ def _elementwise(function: Callable[..., _host.Arrays], arguments: str, n_result
 
 
 gradient = _elementwise(_host.gradient, f"Tensor y, {LAW}", 4)
-hessian = _elementwise(_host.hessian, f"Tensor y, {LAW}", 9)
-cdf = _elementwise(_host.cdf, f"Tensor y, {LAW}", 1)
-ppf = _elementwise(_host.ppf, f"Tensor q, {LAW}", 1)
-variance = _elementwise(_host.variance, LAW, 1)
 
 
 @torch.library.custom_op(
@@ -99,22 +96,33 @@ def _dot(factors: Sequence[Tensor | None], terms: Sequence[Tensor]) -> Tensor | 
     return functools.reduce(torch.add, products) if products else None
 
 
-class _Hessian(torch.autograd.Function):
-    generate_vmap_rule = True
+def _without_derivatives(operator: Any, refusal: str) -> Callable[..., Any]:
+    """An operator that has no rule would pass for a constant in forward mode."""
 
-    @staticmethod
-    def forward(*tensors: Any) -> Any:
-        return hessian(*tensors)
+    class Refusing(torch.autograd.Function):
+        generate_vmap_rule = True
 
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        """Nothing is needed to refuse."""
+        @staticmethod
+        def forward(*tensors: Any) -> Any:
+            return operator(*tensors)
 
-    @staticmethod
-    def backward(ctx: Any, *changes: Any) -> Any:
-        raise NotImplementedError(NO_THIRD_DERIVATIVE)
+        @staticmethod
+        def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+            """Nothing is needed to refuse."""
 
-    jvp = backward
+        @staticmethod
+        def backward(ctx: Any, *changes: Any) -> Any:
+            raise NotImplementedError(refusal)
+
+        jvp = backward
+
+    return torch.compiler.allow_in_graph(lambda *tensors: Refusing.apply(*tensors))
+
+
+hessian = _without_derivatives(_elementwise(_host.hessian, f"Tensor y, {LAW}", 9), ONLY_TWICE)
+cdf = _without_derivatives(_elementwise(_host.cdf, f"Tensor y, {LAW}", 1), ONLY_LOG_PROB)
+ppf = _without_derivatives(_elementwise(_host.ppf, f"Tensor q, {LAW}", 1), ONLY_LOG_PROB)
+variance = _without_derivatives(_elementwise(_host.variance, LAW, 1), ONLY_LOG_PROB)
 
 
 class _Gradient(torch.autograd.Function):
@@ -139,7 +147,7 @@ class _Gradient(torch.autograd.Function):
         *inputs, by_mu, by_phi, by_p = ctx.saved_tensors
         if of_value is not None and of_mu is of_phi is of_p is None:
             return None, of_value * by_mu, of_value * by_phi, of_value * by_p, None
-        second = _Hessian.apply(*inputs)
+        second = hessian(*inputs)
         columns = zip((by_mu, by_phi, by_p), second[:3], second[3:6], second[6:], strict=True)
         return None, *(_dot((of_value, of_mu, of_phi, of_p), column) for column in columns), None
 
@@ -148,7 +156,7 @@ class _Gradient(torch.autograd.Function):
         if changes[0] is not None or changes[4] is not None:
             raise NotImplementedError(_host.NO_DERIVATIVE)
         *inputs, by_mu, by_phi, by_p = ctx.saved_tensors
-        second = _Hessian.apply(*inputs)
+        second = hessian(*inputs)
         rows = [(by_mu, by_phi, by_p), second[:3], second[3:6], second[6:]]
         return tuple(_dot(changes[1:4], row) for row in rows)
 
@@ -174,10 +182,9 @@ _is_transformed = getattr(torch._C, "_are_functorch_transforms_active", lambda: 
 _is_traced = getattr(torch._C, "_len_torch_dispatch_stack", lambda: True)
 
 
+@torch.compiler.allow_in_graph  # torch.compile cannot look inside a Function that has a jvp
 def log_density(*tensors: Any) -> Tensor:
     """Of (y, mu, phi, p, resolution), which share one dtype and device."""
-    if torch.compiler.is_compiling():  # it cannot trace a Function that has a jvp
-        return gradient(*tensors)[0]
     if _is_transformed() or _is_traced() or not tensors[0].is_cpu:
         return _Gradient.apply(*tensors)[0]  # an operator's own rule does not serve torch.func
     return _DirectGradient.apply(*tensors)[0]
@@ -193,7 +200,9 @@ def _are_counts(values: _host.Array) -> bool | None:
 def check_targets(
     y: Tensor, weight: Tensor | None, allows_zero: bool, is_continuous: Tensor | None
 ) -> Tensor:
-    """A copy of a loss's targets. Only an operator can read them under compile and vmap.
+    """Refuse a loss's bad targets, which only an operator can read under compile and vmap.
+
+    The result is 0. The caller adds it to y, or a compiler would drop the check as unused.
 
     Counts are refused until a batch has shown fractions, which sets `is_continuous`: a later batch
     with a few whole amounts must not end a long run.
@@ -220,13 +229,13 @@ def check_targets(
                 f"call for counts over exposures, {other}"
             )
         is_continuous.fill_(are_counts is not None)
-    return y.clone()
+    return y.new_zeros(())
 
 
-check_targets.register_fake(lambda y, *rest: torch.empty_like(y))
+check_targets.register_fake(lambda y, *rest: y.new_empty(()))
 
 
 @check_targets.register_vmap
 def _check_batched(info: Any, in_dims: Any, y: Any, weight: Any, *rest: Any) -> Any:
     y, weight = batch_first(in_dims[:2], [y, weight])
-    return check_targets(y, weight, *rest), None if in_dims[0] is None else 0
+    return check_targets(y, weight, *rest), None

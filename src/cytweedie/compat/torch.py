@@ -261,7 +261,9 @@ class TweedieNLLLoss(torch.nn.Module):
         weight, step = _by_row("weight", weight, y.shape), _by_row("resolution", step, y.shape)
         highest_p = self.bounds[1] if isinstance(self._p, str) else self._p
         is_continuous = self.is_continuous if resolution is None else None
-        y = operators.check_targets(y, weight, step is not None or highest_p < 2, is_continuous)
+        allows_zero = step is not None or highest_p < 2
+        held = None if weight is None else weight.detach()
+        y = y + operators.check_targets(y.detach(), held, allows_zero, is_continuous)
         if weight is not None:
             # Whatever the other rows hold must not reach a gradient, where 0 times NaN is NaN.
             kept = (weight != 0).expand(y.shape)
