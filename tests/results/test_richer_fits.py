@@ -179,6 +179,19 @@ def test_a_new_level_is_the_population_with_the_terms_variance(data, rich):
     assert_allclose(np.cov(np.log(draws)), cov, atol=0.04 * variance)
 
 
+def test_all_zero_levels_are_shrunk_if_random_and_zero_if_fixed(data):
+    d = data.assign(y=data.y.where((data.g != 3) & (data.a != "c"), 0))
+    d["x"] = d.x.round(1)  # so that the other rows alone have the same knots
+    with pytest.warns(tw.TweedieWarning, match=r"zero for a\[c\], so"):
+        fit = F(RICH, d, dispersion="~ z").fit(P)
+    assert ((fit.predict(d) > 0) == (d.a != "c")).all()
+    assert_allclose(
+        fit.predict(d[d.a != "c"]),
+        F(RICH, d[d.a != "c"], dispersion="~ z").fit(P).predict(d[d.a != "c"]),
+        rtol=1e-5,
+    )
+
+
 def test_a_variance_of_zero_is_an_ordinary_result():
     d = pd.DataFrame({"y": [0, 1.3, 2.9, 0.4] * 30, "g": np.arange(120) // 4})
     fit = F("y ~ re(g)", d).fit(P, resolution=0)
@@ -274,6 +287,12 @@ def test_clusters_across_very_many_levels(data, term, monkeypatch, tmp_path):
     ):
         with pytest.raises(ValueError, match="cut across"):
             ask()
+
+
+def test_a_profiles_summary_is_as_brief_as_a_fits(data):
+    text = str(F(RICH, data).profile())
+    assert "over 60 levels" in text
+    assert "re(g)[" not in text
 
 
 def test_too_few_clusters_give_no_test(data):
