@@ -210,7 +210,7 @@ cdef void limited_terms(
     """
     cdef double[PANEL] level, held
     cdef double distance, supplement, angle, near, taken_out = q > 1
-    cdef const double* excess = panel.log_sine_excess
+    cdef const double* excess = &panel.log_sine_excess[0]
     cdef int k
     for k in range(PANEL):
         level[k] = vexp(larger(panel.log_level[k] - t, -FAR))

@@ -133,7 +133,7 @@ cdef inline Quartet row_at(const Patch* patch, int j, int k, double z4) noexcept
 
 cdef void read_patches(int n, const Places* places, Output out) noexcept nogil:
     cdef double[4 * BLOCK] cubic
-    cdef const double* z = places.z
+    cdef const double* z = &places.z[0]
     cdef const Patch* patch
     cdef Quartet even, odd
     cdef double square
@@ -177,7 +177,7 @@ cdef void read_slopes(
 ) noexcept nogil:
     """With first derivatives, from the patch that is `which` after each row's own."""
     cdef double[3][4 * BLOCK] cubics
-    cdef const double* z = places.z
+    cdef const double* z = &places.z[0]
     cdef const double* c
     cdef const Patch* patch
     cdef Section low, middle, high
