@@ -90,26 +90,6 @@ cdef inline double cubic_at(const double* c, double z) noexcept nogil:
     return c[0] + z * (c[1] + z * (c[2] + z * c[3]))
 
 
-cdef void read_lines(
-    int n, const double* pool, const int32_t* starts, const double* z, Output out
-) noexcept nogil:
-    """Polynomials in z alone."""
-    cdef double[4 * BLOCK] cubic
-    cdef const double* c
-    cdef Py_ssize_t i
-    cdef int k
-    for i in range(n):
-        out[i] = (z[i] * z[i]) * (z[i] * z[i])
-    for i in range(n):
-        c = pool + starts[i]
-        for k in range(4 // QUARTET):
-            (<Quartet*>&cubic[4 * i])[k] = quartet(c, k) + out[i] * (
-                quartet(c + 4, k) + out[i] * quartet(c + 8, k)
-            )
-    for i in range(n):
-        out[i] = cubic_at(&cubic[4 * i], z[i])
-
-
 cdef struct Places:
     # Each row's polynomial, and its place in the cell.
     const Patch* patch[BLOCK]

@@ -129,25 +129,47 @@ cdef bint table_pays(
 
 cdef bint find_cells(
     Workspace* w, int n, const double* t, double p, int width, double expected_rows,
-    int32_t* starts, Output z,
+    int32_t* cells, Output z,
 ) noexcept nogil:
-    """Where each row's coefficients start, and its place in their cell; False to use no table."""
+    """Each row's cell, and its place there; False to use no table."""
     if not (table_pays(n, t, p, width, expected_rows) and open_table(&w.table, p, width)):
         return False
-    cdef const int32_t* known = w.table.starts
     cdef double position, nearest, scale = w.table.cells_per_unit, half = w.table.n_cells // 2
-    cdef int32_t start
     cdef Py_ssize_t i
     for i in range(n):
         position = t[i] * scale
         position = position if fabs(position) < half - 1 else -half
         nearest = (position + ROUNDER) - ROUNDER
         z[i] = 2 * (position - nearest)
-        starts[i] = <int32_t>(nearest + half)
-    for i in range(n):
-        start = known[starts[i]]
-        starts[i] = start if start else build_cell(w, starts[i])
+        cells[i] = <int32_t>(nearest + half)
     return True
+
+
+cdef inline const double* coefficients_of(Workspace* w, int cell) noexcept nogil:
+    cdef int32_t start = w.table.starts[cell]
+    if not start:
+        start = build_cell(w, cell)  # which may move the pool
+    return w.table.pool + start
+
+
+cdef void read_lines(
+    Workspace* w, int n, const int32_t* cells, const double* z, Output out
+) noexcept nogil:
+    """In the two stages of `read_patches`."""
+    cdef double[4 * BLOCK] cubic
+    cdef const double* c
+    cdef Py_ssize_t i
+    cdef int k
+    for i in range(n):
+        out[i] = (z[i] * z[i]) * (z[i] * z[i])
+    for i in range(n):
+        c = coefficients_of(w, cells[i])
+        for k in range(4 // QUARTET):
+            (<Quartet*>&cubic[4 * i])[k] = quartet(c, k) + out[i] * (
+                quartet(c + 4, k) + out[i] * quartet(c + 8, k)
+            )
+    for i in range(n):
+        out[i] = cubic_at(&cubic[4 * i], z[i])
 
 
 cdef void add_corrections(
@@ -157,13 +179,13 @@ cdef void add_corrections(
 
     `expected_rows` is how many of the whole call's share each p, or 0 to sum the series.
     """
-    cdef int32_t[BLOCK] starts
+    cdef int32_t[BLOCK] cells
     cdef double[BLOCK] z
     cdef double[OUTPUTS][BLOCK] read
     cdef double* values = read[0]
     cdef Py_ssize_t i
-    if find_cells(w, n, t, p[0], 1, expected_rows, starts, z):
-        read_lines(n, w.table.pool, starts, z, values)
+    if find_cells(w, n, t, p[0], 1, expected_rows, cells, z):
+        read_lines(w, n, cells, z, values)
     elif expected_rows:
         read_atlas(n, t, p, 1, read)
     else:
@@ -186,7 +208,7 @@ cdef inline Jet direct_jet(Workspace* w, double t, double p) noexcept nogil:
 
 
 cdef inline void read_line_jets(
-    int n, const double* pool, const int32_t* starts, const double* z, int outputs, Output out
+    Workspace* w, int n, const int32_t* cells, const double* z, int outputs, Output out
 ) noexcept nogil:
     """At least the first `outputs` fields of each Jet."""
     cdef const Lanes* c
@@ -194,7 +216,7 @@ cdef inline void read_line_jets(
     cdef double square
     cdef int i, k, lane
     for i in range(n):
-        c = <const Lanes*>(pool + starts[i])
+        c = <const Lanes*>coefficients_of(w, cells[i])
         square = z[i] * z[i]
         for lane in range((outputs + LANES - 1) // LANES):
             even = c[(NODES - 2) * (WIDEST // LANES) + lane]
@@ -209,12 +231,12 @@ cdef void find_correction_jets(
     Workspace* w, int n, const double* t, const double* p, double expected_rows, double* out
 ) noexcept nogil:
     """The same with derivatives: a Jet every WIDEST doubles, zero where t is NaN."""
-    cdef int32_t[BLOCK] starts
+    cdef int32_t[BLOCK] cells
     cdef double[BLOCK] z
     cdef double[OUTPUTS][BLOCK] read
     cdef int i, k
-    if find_cells(w, n, t, p[0], WIDEST, expected_rows, starts, z):
-        read_line_jets(n, w.table.pool, starts, z, OUTPUTS, out)
+    if find_cells(w, n, t, p[0], WIDEST, expected_rows, cells, z):
+        read_line_jets(w, n, cells, z, OUTPUTS, out)
     elif expected_rows:
         read_atlas(n, t, p, OUTPUTS, read)
         for i in range(n):
@@ -230,14 +252,14 @@ cdef void find_correction_slopes(
     double[OUTPUTS][BLOCK] out,
 ) noexcept nogil:
     """The first three fields of those Jets, each as an array."""
-    cdef int32_t[BLOCK] starts
+    cdef int32_t[BLOCK] cells
     cdef double[BLOCK] z
     cdef double[BLOCK * WIDEST] jets
     cdef Jet jet
     cdef Py_ssize_t i
     cdef int k
-    if find_cells(w, n, t, p[0], WIDEST, expected_rows, starts, z):
-        read_line_jets(n, w.table.pool, starts, z, 3, jets)
+    if find_cells(w, n, t, p[0], WIDEST, expected_rows, cells, z):
+        read_line_jets(w, n, cells, z, 3, jets)
         for i in range(n):
             for k in range(3):
                 out[k][i] = jets[i * WIDEST + k]
