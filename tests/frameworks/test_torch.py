@@ -172,6 +172,7 @@ def test_shapes_and_dtypes():
     [
         {"mu": -1},
         {"phi": 0},
+        {"phi": torch.tensor([1, np.nan])},
         {"p": 1},
         {"resolution": -1},
         {"resolution": "auto"},

@@ -182,12 +182,23 @@ _is_transformed = getattr(torch._C, "_are_functorch_transforms_active", lambda: 
 _is_traced = getattr(torch._C, "_len_torch_dispatch_stack", lambda: True)
 
 
+def _is_readable(tensor: Tensor) -> bool:
+    """Whether numpy may read it directly, with no transform or tracer left unaware."""
+    return tensor.is_cpu and not (
+        torch.compiler.is_compiling() or _is_transformed() or _is_traced()
+    )
+
+
+def is_seen_above(tensor: Tensor, bound: float) -> bool:
+    """False if in doubt. It takes a third of the time of a constraint's check."""
+    return _is_readable(tensor) and tensor.numpy(force=True).min(initial=np.inf) > bound
+
+
 @torch.compiler.allow_in_graph  # torch.compile cannot look inside a Function that has a jvp
 def log_density(*tensors: Any) -> Tensor:
     """Of (y, mu, phi, p, resolution), which share one dtype and device."""
-    if _is_transformed() or _is_traced() or not tensors[0].is_cpu:
-        return _Gradient.apply(*tensors)[0]  # an operator's own rule does not serve torch.func
-    return _DirectGradient.apply(*tensors)[0]
+    # The operator's own rule serves exported graphs, but neither torch.func nor forward mode.
+    return (_DirectGradient if _is_readable(tensors[0]) else _Gradient).apply(*tensors)[0]
 
 
 def _are_counts(values: _host.Array) -> bool | None:

@@ -71,6 +71,8 @@ class _Gradient(_Elementwise):
         )
         return [by_y, *slopes, by_step]
 
+    pullback = L_op  # its name from PyTensor 3
+
 
 class TweedieRV(RandomVariable):
     name = "tweedie"

@@ -68,6 +68,7 @@ class Tweedie(torch.distributions.Distribution):
         "p": constraints.greater_than(1.0),
     }
     support = constraints.nonnegative
+    _validate_args: bool
 
     def __init__(
         self,
@@ -85,7 +86,15 @@ class Tweedie(torch.distributions.Distribution):
             law = torch.broadcast_tensors(*law, step)
             self.arg_constraints = self.arg_constraints | {"resolution": constraints.positive}
         self.mu, self.phi, self.p, self.resolution = law
-        super().__init__(self.mu.shape, validate_args=validate_args)
+        validates = self._validate_args if validate_args is None else validate_args
+        # PyTorch's validation takes a sixth of a small step's time, so it sees only doubtful cases.
+        is_valid = (
+            validates
+            and self.arg_constraints is Tweedie.arg_constraints
+            and all(map(operators.is_seen_above, law, (0, 0, 1)))
+        )
+        super().__init__(self.mu.shape, validate_args=validates and not is_valid)
+        self._validate_args = validates
 
     def _law(self, shape: Any) -> list[Any]:
         law = self.mu, self.phi, self.p, self.resolution
