@@ -253,7 +253,7 @@ def test_compiled_transforms():
 
 def test_eager_calls_take_the_direct_route():
     """If this fails, PyTorch has moved a private name that _torch_operators.py looks for."""
-    assert "DirectGradient" in log_prob(*rows()).grad_fn.name()
+    assert "DirectValue" in log_prob(*rows()).grad_fn.name()
 
 
 def test_tracers_see_the_operator():

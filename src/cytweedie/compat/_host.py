@@ -28,7 +28,7 @@ LEAST_MEAN = {np.dtype(kind): np.finfo(kind).smallest_normal for kind in (np.flo
 
 def checked_resolution(resolution: Any) -> Any:
     """None for exact values. A framework's array is returned unread, as it may be symbolic."""
-    if not isinstance(resolution, Real | str):
+    if resolution is None or not isinstance(resolution, Real | str):
         return resolution
     if isinstance(resolution, str) or not 0 <= float(resolution) < math.inf:
         raise ValueError(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from cytweedie.compat import _host
 
@@ -164,22 +165,33 @@ class _Gradient(torch.autograd.Function):
 gradient.register_autograd(_Gradient.backward, setup_context=_Gradient.setup_context)
 
 
-class _DirectGradient(torch.autograd.Function):
-    """The same without the dispatcher, in the older style: a third less time on 1,024 rows."""
+class _DirectValue(torch.autograd.Function):
+    """A plain training step, with no dispatcher and one result: a third faster on 1,024 rows."""
 
     @staticmethod
-    def forward(ctx: Any, *tensors: Any) -> Any:
-        results = _on_host(_host.gradient, *tensors)
-        _Gradient.setup_context(ctx, tensors, results)
-        return results
+    def forward(ctx: Any, *tensors: Any) -> Tensor:
+        value, *slopes = _on_host(_host.gradient, *tensors)
+        ctx.save_for_backward(*tensors, *slopes)
+        return value
 
-    backward = staticmethod(_Gradient.backward)
-    jvp = staticmethod(_Gradient.jvp)
+    @staticmethod
+    def backward(ctx: Any, of_value: Tensor) -> Any:
+        if ctx.needs_input_grad[0] or ctx.needs_input_grad[4]:
+            raise NotImplementedError(_host.NO_DERIVATIVE)
+        *inputs, by_mu, by_phi, by_p = ctx.saved_tensors
+        if torch.is_grad_enabled():  # a second derivative will follow
+            _, by_mu, by_phi, by_p = _Gradient.apply(*inputs)
+        return None, of_value * by_mu, of_value * by_phi, of_value * by_p, None
 
 
-# Nothing public says whether a transform or a tracer is at work. If these move, only speed is lost.
+# Nothing public says whether a transform, a tracer or forward mode is at work. If these names move,
+# only speed is lost.
 _is_transformed = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
 _is_traced = getattr(torch._C, "_len_torch_dispatch_stack", lambda: True)
+
+
+def _is_forward_mode() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
 
 
 def _is_readable(tensor: Tensor) -> bool:
@@ -197,8 +209,10 @@ def is_seen_above(tensor: Tensor, bound: float) -> bool:
 @torch.compiler.allow_in_graph  # torch.compile cannot look inside a Function that has a jvp
 def log_density(*tensors: Any) -> Tensor:
     """Of (y, mu, phi, p, resolution), which share one dtype and device."""
+    if _is_readable(tensors[0]) and not _is_forward_mode():
+        return _DirectValue.apply(*tensors)
     # The operator's own rule serves exported graphs, but neither torch.func nor forward mode.
-    return (_DirectGradient if _is_readable(tensors[0]) else _Gradient).apply(*tensors)[0]
+    return _Gradient.apply(*tensors)[0]
 
 
 def _are_counts(values: _host.Array) -> bool | None:

@@ -26,6 +26,11 @@ BOUNDS = (1.01, 1.99)  # those of a profile of data with zeros
 
 def _floats(*values: Any) -> list[Any]:
     """Tensors of one dtype, at least float32, on one device. None stays None."""
+    kinds = {
+        (v.dtype, v.is_cpu) if isinstance(v, Tensor) else None for v in values if v is not None
+    }
+    if kinds == {(torch.float32, True)} or kinds == {(torch.float64, True)}:  # the usual case
+        return list(values)
     tensors = [value for value in values if isinstance(value, Tensor)]
     dtypes = {tensor.dtype for tensor in tensors}
     if any(dtype.is_complex for dtype in dtypes):
