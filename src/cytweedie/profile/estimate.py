@@ -89,11 +89,6 @@ def choose_likelihood(problem: Problem, options: Options, p: float = 1.5) -> Mod
             f"the likelihood of rounded values ({recording.describe()}) cannot be combined with "
             "counts; resolution=0 takes the amounts as exact, which is safe if they are large"
         )
-    if recording.step and problem.is_joint:
-        raise ValueError(
-            f"the likelihood of rounded values ({recording.describe()}) cannot be combined with "
-            "s(), te(), re() or a dispersion model; resolution=0 takes the responses as exact"
-        )
     return ModelLikelihood(problem, options.method, recording)
 
 

@@ -75,13 +75,15 @@ def build_fit(
         phi = pearson_phi if p == 1 else deviance / summary.count
         value = problem.rows.reduce(_closed_loglik, linear, raw, 1.0 if p == 1 else phi, p)
         value = value if math.isfinite(value) else math.nan
-    scale = pearson_phi if cov == "pearson" else phi
+    # The penalty is on the scale of this phi, which for rounded values is not the law's.
+    working = math.exp(point.working_log_phi) if point.components else phi
+    scale = pearson_phi if cov == "pearson" else working
     if cov == "cluster":
         edf = edf if design.penalties else np.ones(len(point.beta))
-        covariance = richer.cluster_covariance(problem, factor, raw, p, phi, edf)
+        covariance = richer.cluster_covariance(problem, factor, raw, p, working, edf)
     elif design.penalties:
         meat = active.matrix(robust[0].products if robust else scale * sums.products)
-        covariance = richer.with_prior(problem, factor, meat, phi)
+        covariance = richer.with_prior(problem, factor, meat, working)
     elif robust:
         covariance = covariance.sandwich(active.matrix(robust[0].products))
     else:
@@ -119,7 +121,7 @@ def build_fit(
         _beta=point.beta,
         _covariance=covariance,
         _zero_groups=zero_groups,
-        _terms=richer.term_estimates(problem, edf, phi) if design.penalties else (),
+        _terms=richer.term_estimates(problem, edf, working) if design.penalties else (),
         dispersion=dispersion,
     )
 

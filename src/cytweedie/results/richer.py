@@ -87,8 +87,8 @@ def with_prior_weights(problem: Problem, point: ProfilePoint, rows: Rows) -> Row
     """Some of a settled problem's rows, as they were given."""
     if problem.dispersion is None or point.components is None:
         return rows
-    raw = problem.dispersion.active.to_raw(point.components.dispersion)
-    return rows.map(reweighted, problem.dispersion.linear, -raw, -point.log_phi)
+    raw = problem.dispersion.active.to_raw(point.components.working_gamma)
+    return rows.map(reweighted, problem.dispersion.linear, -raw, -point.working_log_phi)
 
 
 def fitted_dispersion(

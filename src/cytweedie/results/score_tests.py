@@ -134,7 +134,7 @@ def _with_sandwich(null: Problem, point: ProfilePoint, both: Problem, sums: Desi
     if factor is None:
         raise ConvergenceError("the information is singular to working precision")
     step = factor.solve(active.scores(sums.products)[:, :1] - (penalty * raw[active.raw])[:, None])
-    phi = math.exp(point.log_phi) if design.penalties else 1.0
+    phi = math.exp(point.working_log_phi) if design.penalties else 1.0
     if design.n_clusters:
         covariance = richer.cluster_covariance(both, factor, raw, point.p, phi, None)
     else:

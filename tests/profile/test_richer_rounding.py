@@ -1,0 +1,73 @@
+"""Rounded responses in models with penalised terms or a dispersion model."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize
+
+import cytweedie as tw
+
+F = tw.GLM.from_formula
+
+
+def simulate(n, levels, scale, p, phi):
+    rng = np.random.default_rng(1)
+    d = pd.DataFrame({"g": rng.integers(levels, size=n), "a": rng.integers(2, size=n)})
+    mu = scale * np.exp(rng.normal(0, 0.5, levels)[d.g])
+    return d.assign(y=tw.rvs(mu, phi * np.exp(0.5 * d.a.to_numpy()), p, rng=rng))
+
+
+@pytest.mark.parametrize("dispersion", [None, "~ a"])
+def test_a_fine_step_gives_the_densitys_result(dispersion):
+    data = simulate(400, 50, 100, 1.3, 20)
+    model = F("y ~ re(g)", data.round(2), dispersion=dispersion)
+    rounded, exact = model.profile(resolution=0.01), model.profile(resolution=0)
+    assert (rounded.p, rounded.se) == pytest.approx((exact.p, exact.se), abs=1e-4)
+    assert rounded.fit.random_sd == pytest.approx(exact.fit.random_sd, rel=1e-3)
+    assert_allclose(rounded.fit.coef_se, exact.fit.coef_se, rtol=1e-3)
+
+
+def test_counts_get_the_rounded_likelihood_by_default():
+    data = simulate(3000, 100, 4, 1.7, 2).round()
+    profile = F("y ~ re(g)", data, dispersion="~ a").profile()
+    low, high = profile.interval()
+    assert "rounding" in profile.corrections
+    assert profile.uncorrected_p < low < 1.7 < high
+    assert profile.fit.random_sd["re(g)"] == pytest.approx(0.5, abs=0.1)
+
+
+def test_slow_sellers_keep_their_variance():
+    """Their recorded values vary several times more than phi mu^p."""
+    data = simulate(6000, 100, 0.3, 1.5, 0.4).round()
+    fit = F("y ~ re(g)", data).fit(1.5)
+    means = data.groupby("g").y.mean()
+    assert fit.random_sd["re(g)"] == pytest.approx(np.log(means[means > 0]).std(), rel=0.25)
+    assert fit.balance == pytest.approx(1, abs=0.05)
+
+
+def test_the_dispersions_maximise_the_rounded_likelihood_at_the_fitted_means():
+    data = simulate(500, 1, 3, 1.5, 2).round()
+    fit = F("y ~ a", data, dispersion="~ a").fit(1.5, adjust=False)
+    y, a, mu = data.y.to_numpy(), data.a.to_numpy(), fit.predict(data)
+
+    def loss(gamma):
+        return -tw.Tweedie(mu, np.exp(gamma[0] + gamma[1] * a), 1.5, resolution=1).logpdf(y).sum()
+
+    found = optimize.minimize(loss, [0, 0], method="Nelder-Mead", options={"xatol": 1e-6})
+    assert_allclose(fit.dispersion.coef, found.x, atol=1e-4)
+    assert fit.loglik == pytest.approx(-found.fun, abs=1e-5)
+    assert fit.balance == pytest.approx(1, abs=1e-6)
+
+
+def test_on_dask():
+    data = simulate(500, 20, 3, 1.5, 2).round()
+    lazy = F("y ~ re(g)", dd.from_pandas(data, npartitions=2), dispersion="~ a").fit(1.5)
+    assert_allclose(lazy.coef, F("y ~ re(g)", data, dispersion="~ a").fit(1.5).coef, atol=1e-5)
+
+
+def test_a_dispersion_model_of_nearly_poisson_counts_is_refused():
+    data = simulate(500, 1, 3, 1.5, 2).round()
+    with pytest.raises(tw.ConvergenceError, match="dispersion model of rounded values"):
+        F("y ~ 1", data, dispersion="~ a").fit(1.05)
