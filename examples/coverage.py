@@ -85,6 +85,27 @@ def lognormal_claims(sigma: float, n: int, rng: np.random.Generator) -> tw.GLM:
     return tw.GLM(X, np.bincount(owner, rng.lognormal(0, sigma, len(owner)), n))
 
 
+def varying_dispersion(p: float, rng: np.random.Generator) -> tw.GLM:
+    (X, mu), zone = covariates(rng, 1000), rng.integers(4, size=1000)
+    phi = phi_for(0.4, mu, p) * np.exp(0.4 * X[:, 0] + 0.3 * (zone - 1.5))
+    data = {"y": tw.rvs(mu, phi, p, rng=rng), "a": X[:, 0], "b": X[:, 1], "zone": zone}
+    return tw.GLM.from_formula("y ~ a + b", data, dispersion="~ a + C(zone)")
+
+
+def smooth(p: float, rng: np.random.Generator) -> tw.GLM:
+    x = rng.uniform(0, 8, 500)
+    mu = np.exp(np.sin(x) + 0.1 * x)
+    y = tw.rvs(mu, phi_for(0.4, mu, p), p, rng=rng)
+    return tw.GLM.from_formula("y ~ s(x)", {"y": y, "x": x})
+
+
+def random_intercept(p: float, rng: np.random.Generator) -> tw.GLM:
+    group = np.arange(200).repeat(5)
+    mu = 10 * rng.lognormal(0, 0.5, 200)[group]
+    y = tw.rvs(mu, phi_for(0.4, mu, p), p, rng=rng)
+    return tw.GLM.from_formula("y ~ re(group)", {"y": y, "group": group})
+
+
 def cells() -> Iterator[tuple[str, float | None, Draw]]:
     """Each cell's name, its true p (None for the large-sample one), and how to draw its model."""
     for p in (1.2, 1.5, 1.8):
@@ -95,6 +116,9 @@ def cells() -> Iterator[tuple[str, float | None, Draw]]:
         for zeros in (0.05, 0.45):
             yield f"2,000 groups of 5, {zeros:.0%} zeros", p, partial(groups, p, zeros, 0)
         yield "10 by 10 triangle", p, partial(triangle, p)
+        yield "a varying dispersion", p, partial(varying_dispersion, p)
+        yield "a smooth of 500 rows", p, partial(smooth, p)
+        yield "a random intercept, 200 levels of 5", p, partial(random_intercept, p)
         for step in (0.01, 0.1, 1, 10):
             yield (
                 f"step of {step:,.0%} of the mean",

@@ -71,3 +71,9 @@ def test_a_dispersion_model_of_nearly_poisson_counts_is_refused():
     data = simulate(500, 1, 3, 1.5, 2).round()
     with pytest.raises(tw.ConvergenceError, match="dispersion model of rounded values"):
         F("y ~ 1", data, dispersion="~ a").fit(1.05)
+
+
+def test_many_levels_of_slow_sellers_raise_a_doubt():
+    data = simulate(2500, 500, 0.5, 1.5, 1.2).round()
+    with pytest.warns(tw.TweedieWarning, match="rest on a few small counts"):
+        F("y ~ re(g)", data).profile(bounds=(1.15, 1.8))

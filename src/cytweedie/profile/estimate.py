@@ -139,6 +139,19 @@ def _doubts_about_adjustment(problem: Problem, wanted: bool) -> list[str]:
     ]
 
 
+def _doubts_about_rounding(point: ProfilePoint, n_coef: float, se: float) -> list[str]:
+    """The ordinary fit shrinks by the wrong variance function where rounding adds much variance.
+
+    In simulations that lowers p by about a sixth of the product below, in standard errors.
+    """
+    if not (point.working_log_phi - point.log_phi) * n_coef * se > 6 * MATERIAL:
+        return []
+    return [
+        "Many penalised coefficients rest on a few small counts each, so p can come out as much as "
+        "0.05 low, which its interval does not allow for. Merge levels to check it."
+    ]
+
+
 def maximise_at(
     problem: Problem, p: float, options: Options
 ) -> tuple[ModelLikelihood, ProfilePoint, float]:
@@ -331,6 +344,8 @@ def build_profile(
         )
         wanted = likelihood.adjusted or (not can_adjust(problem) and bool(options.adjust))
         doubts = [*fit._notes(), *_doubts_about_adjustment(problem, wanted)]
+        if _is_penalised(problem):
+            doubts += _doubts_about_rounding(point, fit.df_model, se)
     if n_clusters and inference and not sandwich.n_clusters:
         doubts.append("The interval for p ignores the clusters, as there is no standard error.")
     is_saddlepoint = options.method == "saddlepoint"

@@ -18,7 +18,6 @@ from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.profile.rounded import RoundedDispersion, merge_equal_rows
 from cytweedie.profile.rounded_joint import RoundedJointFit
-from cytweedie.profile.search import LOOSE
 from cytweedie.profile.segment import PowerTransform
 from cytweedie.solver.joint import Goal, fit_jointly
 from cytweedie.solver.problem import Problem
@@ -158,7 +157,7 @@ class ModelLikelihood:
         restricted = self._is_restricted
         if self.recording.step:
             fit = RoundedJointFit(self.problem, self._merged, self.recording, restricted)
-            return [fit.maximise(start.p, known, min(tolerance, LOOSE)) for start in starts]
+            return [fit.maximise(start.p, known, tolerance) for start in starts]
         # Each round costs more than a plain one, and `precision` asks for less.
         goal = Goal(self.method, restricted, 100 * tolerance, share_of_fall)
         return fit_jointly(self.problem, starts, known, goal)

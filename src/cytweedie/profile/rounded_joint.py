@@ -40,8 +40,10 @@ from cytweedie.solver.solve import (
 from cytweedie.solver.sums import LinearPredictor, Request, slices
 
 MAX_ROUNDS = 30  # each gains a digit or more
-# Of the distance to p = 1 or 2. The slopes of such differences place the maximum to about 1e-5.
-POWER_STEP = 0.01
+# The slopes of such differences place the maximum to about 1e-5. Their curvature magnifies the
+# fits' errors 60,000 times, so even the scan's fits must be close.
+POWER_STEP = 0.004
+LOOSEST = 1e-7
 
 
 class _State(NamedTuple):
@@ -129,7 +131,8 @@ class RoundedJointFit:
 
     @np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow; the searches check
     def maximise(self, p: float, known: Sequence[ProfilePoint], tolerance: float) -> ProfilePoint:
-        step = POWER_STEP * min(p - 1, 2 - p if self.problem.needs_p_below_2 else 1)
+        step = min(POWER_STEP, (p - 1) / 5, (2 - p) / 50 if self.problem.needs_p_below_2 else 1)
+        tolerance = min(tolerance, LOOSEST)
         try:
             start = self._start(p, known)
             at, state = self._settle(p, start, tolerance)
