@@ -280,3 +280,21 @@ def test_a_level_that_its_mean_fits_exactly_has_no_dispersion():
     data = DATA.assign(alone=DATA.index == DATA.y.idxmax())
     with pytest.raises(tw.ConvergenceError, match="phi runs to 0"):
         F("y ~ alone", data, dispersion="~ alone").fit(1.5, adjust=False)
+
+
+def test_a_random_intercept_alone():
+    data = DATA.assign(y=DATA.y / DATA.y.mean())
+    alone, beside = (F(formula, data).fit(1.5) for formula in ("y ~ 0 + re(g)", "y ~ re(g)"))
+    assert alone.random_sd == pytest.approx(beside.random_sd, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sparse_responses_near_p_2_converge_everywhere(seed):
+    """Most levels are all zero, where the Hessian of REML's terms is at its roughest."""
+    rng = np.random.default_rng(seed)
+    g, x, z = rng.integers(20, size=200), *rng.random((2, 200))
+    y = tw.rvs(np.exp(rng.normal(size=20)[g] + np.sin(5 * x)), 50, 1.9, rng=rng)
+    for formula in ("y ~ z + re(g)", "y ~ te(x, z)"):
+        profile = F(formula, {"y": y, "g": g, "x": x, "z": z}).profile()
+        assert profile.curve.converged.all()
+        assert profile.p == pytest.approx(1.9, abs=3 * profile.se)

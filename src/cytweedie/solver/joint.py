@@ -104,7 +104,7 @@ class JointTrial:
         self.result: ProfilePoint | None = None
         self._rounds = 0
         self._floor = -math.inf  # the last step is shortened if it ends below this
-        self._base = (beta, theta)
+        self._base, self._doubt = (beta, theta), 0.0
         self._last: tuple[Floats, Floats] | None = None  # theta, and the gradient there
         self._correction: Any = 0.0
         self._reach: Any = math.inf  # these two are of the working model's steps
@@ -230,6 +230,7 @@ class JointTrial:
         if not (value + doubt >= self._floor and math.isfinite(hessian.sum())):
             return self._retreat()
         self._base, self._floor = (self.mean.beta, self.theta), value - doubt
+        self._doubt = doubt
         if self.restricted:
             self._correct(gradient[:-1], hessian[:-1, :-1])
         scales = self._scales()
@@ -240,6 +241,11 @@ class JointTrial:
         curvature += hessian[-1, :-1] @ move.newton.slope
         tolerance = self.goal.allowed(slope, curvature)
         is_flat = move.decrement + self.mean.decrement / self.phi <= tolerance + 1e-14 * abs(value)
+        if self.restricted and self.goal.share_of_fall:
+            # The determinant's slope follows neither step exactly, which matters near the peak.
+            edf = abs(float(self.leverages @ self.problem.log_phi.constant))
+            error = abs(slope - gradient[-1]) + math.sqrt(self._of_means * edf)
+            is_flat &= error <= max(abs(slope), 2e-6 * abs(curvature))
         if is_flat and self.problem.is_small(move.beta - self.beta, tolerance):
             point = self._point(expansion, move, theta)
             self.done, self.result = (
@@ -325,6 +331,8 @@ class JointTrial:
     def _retreat(self) -> None:
         if self._floor == -math.inf:
             return self._fail("the likelihood overflows")
+        self._doubt *= 4  # the floor may itself be in error, and then nothing would reach it
+        self._floor -= self._doubt
         halfway = ((start + end) / 2 for start, end in zip(self._base, self._target, strict=True))
         return self._move(*halfway)
 
