@@ -91,6 +91,41 @@ def test_too_few_positive_rows_for_the_adjustment():
 
 
 @pytest.mark.filterwarnings("ignore:Every response is zero")
+def test_many_levels_alone_get_the_likelihood_conditional_on_their_means():
+    data = groups(300, 5, 3).assign(w=np.random.default_rng(1).uniform(0.5, 2, 1500))
+    y, w = (data[name].to_numpy().reshape(300, 5) for name in "yw")
+    means = (w * y).sum(axis=1) / w.sum(axis=1)
+    y, w, means = (x[means > 0] for x in (y, w, means))
+
+    def conditional(p):
+        """Any mean will do, since it cancels."""
+
+        def loss(phi):
+            return tw.loglik(means, 3, phi, p, weights=w.sum(axis=1)) - tw.loglik(
+                y, 3, phi, p, weights=w
+            )
+
+        return -optimize.minimize_scalar(loss, bounds=(1, 9), options={"xatol": 1e-7}).fun
+
+    profile = tw.GLM(data, "y", weights="w").profile()
+    assert profile.robust_se == pytest.approx(profile.se, rel=0.15)
+    before, at, after = (conditional(profile.p + step) for step in (-1e-3, 0, 1e-3))
+    assert abs(after - before) / (2 * at - before - after) * 1e-3 < 1e-5
+    assert_close([conditional(end) for end in profile.interval(robust=False)], at - DROP_95, 1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
+def test_steps_of_ten_times_the_mean_with_numeric_covariates():
+    X = np.random.default_rng(0).normal(size=(60_000, 2))
+    y = 10 * np.rint(tw.rvs(np.exp(X @ [0.42, -0.42] - 0.18), 6, 1.9, rng=0) / 10)
+    model = tw.GLM(X, y)
+    profile = model.profile(bounds=(1.3, 1.999))
+    low, high = profile.interval(0.99)
+    assert 1.6 < low < 1.9 < high
+    assert_close(profile.fit.coef, model.coefficients(profile.p), 1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:Every response is zero")
 def test_counts_in_many_groups():
     data = groups(1500, 5, 1.5)
     profile = tw.GLM(data.assign(y=data["y"].round()), "y").profile()

@@ -134,8 +134,8 @@ def _doubts_about_adjustment(problem: Problem, wanted: bool) -> list[str]:
     if not (wanted and problem.penalty is None and positive < FEW_POSITIVE_ROWS * k):
         return []
     return [
-        f"There are too few positive rows ({positive:,.0f}) for {k:,} coefficients, so phi and p "
-        "are biased with or without the adjustment for them. Merge levels or drop terms."
+        f"There are too few positive rows ({positive:,.0f}) for {k:,} coefficients, which can "
+        "bias phi and p even with the adjustment. Merge levels, or use a random intercept."
     ]
 
 
@@ -200,7 +200,8 @@ def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float)
 
 def estimate(problem: Problem, options: Options) -> Estimate:
     """Search the plain profile, and then the adjusted one if that would differ materially."""
-    likelihood, design = choose_likelihood(problem, options), problem.coefficients.design
+    likelihood = choose_likelihood(problem, options).to_search()
+    design = problem.coefficients.design
     from_middle = bool(likelihood.recording.step) or design.has_counts or problem.is_joint
     region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
     search, several_maxima = Search(likelihood, region).run(DROP_95), False
@@ -327,15 +328,18 @@ def build_profile(
     corrections = applied_corrections(likelihood, misfit)
 
     points, final = refits or (search.points, point)
-    loglik, fit, doubts = final.unpenalised_loglik, None, []
+    height, fitted, fit, doubts = final.loglik, replace(likelihood, held=None), None, []
+    if likelihood.held is not None:  # the fit is the ordinary one at this power
+        final = converged(*fitted.maximise([point.p], [point], TIGHT))
+    loglik = final.unpenalised_loglik
     if likelihood.adjusted:
         loglik = converged(
-            *replace(likelihood, adjusted=False).maximise([point.p], [point], TIGHT)
+            *replace(fitted, adjusted=False).maximise([point.p], [final], TIGHT)
         ).loglik
     if cov is not None:
         fit = build_fit(
-            likelihood.settled(point),
-            replace(point, loglik=loglik),
+            likelihood.settled(final),
+            replace(final, loglik=loglik),
             options.method,
             cov,
             p_estimated=True,
@@ -361,7 +365,7 @@ def build_profile(
         se=se,
         robust_se=se * math.sqrt(sandwich.squares),
         loglik=loglik,
-        curve=_curve(problem, points, loglik - final.loglik),
+        curve=_curve(problem, points, loglik - height),
         method=options.method,
         bounds=(search.region.low, search.region.high),
         at_boundary=at_boundary,

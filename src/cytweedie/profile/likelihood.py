@@ -19,11 +19,16 @@ from cytweedie.distribution.types import Method
 from cytweedie.profile.rounded import RoundedDispersion, merge_equal_rows
 from cytweedie.profile.rounded_joint import RoundedJointFit
 from cytweedie.profile.segment import PowerTransform
+from cytweedie.solver.dispersion import UNADJUSTED, Adjustment
 from cytweedie.solver.joint import Goal, fit_jointly
+from cytweedie.solver.margins import Margins
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import TIGHT, ProfilePoint, Start, fit_powers, optimise
 from cytweedie.solver.sums import LinearPredictor, slices
 
+# The geometric mean of the positive values, in steps, below which the means are held. In
+# simulations refitting them biases p at 1.2, and does no harm by 2.
+FEW_STEPS = 2.0
 LARGEST_ROWS = 10  # whose part in the sandwich is reported
 
 
@@ -90,6 +95,7 @@ class ModelLikelihood:
     recording: Recording
     adjusted: bool = False
     rivals: Sequence[ProfilePoint] = ()  # local maxima of the coefficients, to follow above p = 2
+    held: ProfilePoint | None = None  # coefficients that stay the same at every power
 
     @property
     def precision(self) -> float:
@@ -102,6 +108,39 @@ class ModelLikelihood:
     @property
     def _is_restricted(self) -> bool:
         return self.adjusted or bool(self.problem.coefficients.design.penalties)
+
+    @cached_property
+    def _margins(self) -> Margins | None:
+        is_exact = self.adjusted and self.method != "saddlepoint" and not self.recording.step
+        return Margins.of(self.problem) if is_exact else None
+
+    @property
+    def _adjustment(self) -> Adjustment:
+        remainder = None if self._margins is None else self._margins.saddlepoint_error
+        return Adjustment(len(self.problem.active.raw), remainder) if self.adjusted else UNADJUSTED
+
+    @property
+    def _rounded(self) -> RoundedDispersion:
+        n_absorbed = len(self.problem.active.raw) if self.adjusted else 0
+        return RoundedDispersion(self.problem, self._merged, self.recording, n_absorbed)
+
+    def to_search(self) -> ModelLikelihood:
+        """With the means held at Poisson's fit, if the positive values are mostly a step or two.
+
+        Such values say little about p, and have nearly Poisson's variance whatever p is. The
+        ordinary fit is then less efficient the higher p is, and that loss would pull p down. The
+        means are orthogonal to p, so holding them costs the interval nothing.
+        """
+        summary, recording = self.problem.summary, self.recording
+        if not recording.step or self.problem.is_joint or not len(self.problem.active.raw):
+            return self
+        logs = summary.log_y.total + summary.log_weight.total * recording.of_totals
+        if math.exp(logs / summary.positive) > FEW_STEPS * recording.step:
+            return self
+        (means,) = fit_powers(self.problem, [1.0], [], None)
+        return (
+            self if means.failure else replace(self, held=replace(means, beta_slope=0 * means.beta))
+        )
 
     @cached_property
     def _merged(self) -> Rows:
@@ -132,6 +171,10 @@ class ModelLikelihood:
             tolerance = max(tolerance, min(1e-6 * problem.summary.positive, 2) ** 2)
         if problem.is_joint:
             points = self._jointly([Start(p) for p in powers], known, tolerance)
+        elif self.held is not None:
+            points = self._rounded.maximise(
+                [replace(self.held, p=p) for p in powers], known, tolerance
+            )
         else:
             points = self._completed(partial(fit_powers, problem, powers, known), known, tolerance)
         if starts := [Start(p, rival.beta) for p in powers if p > 2 for rival in self.rivals]:
@@ -203,11 +246,9 @@ class ModelLikelihood:
         tolerance: float,
     ) -> list[ProfilePoint]:
         """phi is found in the same passes as the coefficients, or after them if y is rounded."""
-        n_absorbed = len(self.problem.active.raw) if self.adjusted else 0
         if not self.recording.step:
-            return fit(self.method, tolerance, n_absorbed)
-        dispersion = RoundedDispersion(self.problem, self._merged, self.recording, n_absorbed)
-        return dispersion.maximise(fit(None, tolerance), known, tolerance)
+            return fit(self.method, tolerance, self._adjustment)
+        return self._rounded.maximise(fit(None, tolerance), known, tolerance)
 
     def _less_determinant(self, points: list[ProfilePoint]) -> list[ProfilePoint]:
         """Its derivatives are central differences along the coefficients' tangent."""
@@ -252,6 +293,11 @@ class ModelLikelihood:
         unit = 2 * step * math.sqrt(-point.curvature)
         rules = (problem.linear, problem.density(self.method), self.recording, ends, unit)
         n_clusters = problem.coefficients.design.n_clusters
+        if not n_clusters and (margins := self._margins) is not None:
+            # The conditional likelihood is a sum over levels, whose own rows are not independent.
+            before, after = (margins.log_densities(end.phi, end.p) for end in ends)
+            scores = problem.rows.reduce(_level_scores, *rules)[margins.cells]
+            return Sandwich.of(scores - (after - before) / unit)._replace(largest=np.empty(0))
         if not n_clusters:
             return problem.rows.reduce(_sandwich, *rules, combine=Sandwich.merge)
         scores, sizes = problem.rows.reduce(_cluster_scores, n_clusters, *rules)
@@ -307,6 +353,14 @@ def _scores(
 def _sandwich(chunk: Chunk, *rules: Any) -> Sandwich:
     parts = (Sandwich.of(_scores(part, *rules), part.frequencies) for part in slices(chunk))
     return reduce(Sandwich.merge, parts)
+
+
+def _level_scores(chunk: Chunk, *rules: Any) -> Floats:
+    (codes,), (cells,) = chunk.columns.codes, chunk.columns.cells
+    scores = np.concatenate([_scores(part, *rules) for part in slices(chunk)])
+    return np.bincount(
+        codes, scores * (1 if chunk.frequencies is None else chunk.frequencies), cells
+    )
 
 
 def _cluster_scores(chunk: Chunk, n_clusters: int, *rules: Any) -> Floats:

@@ -57,13 +57,13 @@ class Members:
         """The value, slope and curvature at each power; NaN where a fit fails."""
         if not self.included[response.number]:
             return np.zeros((len(powers), 3))
-        points = self.likelihood(response).evaluate(powers, [], tolerance)
+        points = self.likelihood(response).to_search().evaluate(powers, [], tolerance)
         return np.array([(x.loglik, x.slope, x.curvature) for x in points])
 
     def sandwich(self, response: Response, total: ProfilePoint) -> Sandwich:
         if not self.included[response.number]:
             return Sandwich(0.0, 0.0, np.empty(0))
-        likelihood = self.likelihood(response)
+        likelihood = self.likelihood(response).to_search()
         point = converged(*likelihood.maximise([total.p], [], TIGHT))
         return likelihood.sandwich(replace(point, curvature=total.curvature))
 

@@ -11,7 +11,9 @@ first correlated with the density's correction C, which scores every s at once.
 from __future__ import annotations
 
 import math
-from typing import Any
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,12 +28,29 @@ UNIMODAL_POWER = 1.22
 MAX_STEPS = 80  # enough to cross the range of a double by doubling, and then to bisect it
 MOST_MODES = 4  # that the scan cannot tell apart from the highest
 MOST_POINTS = 1 << 16  # of the histogram, which bounds the scan's time
+LARGEST_LOG_PHI = 650  # leaves room below the largest double for derivatives in p
 NORMALISERS = {
     "exact": Sum.NORMALISER,
     "series": Sum.SERIES_NORMALISER,
     "saddlepoint": Sum.SADDLEPOINT_NORMALISER,
     "counts": Sum.COUNT_NORMALISER,
 }
+
+
+class Adjustment(NamedTuple):
+    """What allowing for the coefficients adds to N."""
+
+    n_absorbed: int = 0
+    remainder: Callable[[float, float], Jet] | None = None  # a further term, in s and p
+
+    def added_to(self, jet: Jet, s: float, p: float) -> Jet:
+        jet = jet._replace(value=jet.value + self.n_absorbed * s / 2, s=jet.s + self.n_absorbed / 2)
+        if self.remainder is None or abs(s) > LARGEST_LOG_PHI:
+            return jet
+        return Jet._make(map(operator.add, jet, self.remainder(s, p)))
+
+
+UNADJUSTED = Adjustment()
 
 
 class BracketedNewton:
@@ -91,13 +110,13 @@ class DispersionSearch:
         start: float | None,
         tolerance: float,
         method: str,
-        n_absorbed: float,
+        adjustment: Adjustment,
     ) -> None:
         self.summary = summary
         self.p = p
         self.tolerance = tolerance
         self.kind = NORMALISERS[method]
-        self.half_absorbed = n_absorbed / 2
+        self.adjustment = adjustment
         self.must_scan = method in ("exact", "series") and p < UNIMODAL_POWER
         self.histogram: Floats | None = None
         self.modes = [] if self.must_scan or start is None else [Mode(start, 4.0)]
@@ -133,10 +152,8 @@ class DispersionSearch:
         else:
             for mode, sums in zip(self._asked, answers, strict=True):
                 mode.evaluated_at, mode.normaliser = mode.at, sums
-                if half := self.half_absorbed:
-                    mode.normaliser = sums._replace(
-                        value=sums.value + half * mode.at, s=sums.s + half
-                    )
+                if self.adjustment.n_absorbed:
+                    mode.normaliser = self.adjustment.added_to(sums, mode.at, self.p)
         # A step in s needs the deviance to within its own size, and the scan to within a spike.
         if not (deviance > 0 and error < 0.3):
             return
@@ -162,10 +179,12 @@ class DispersionSearch:
         # they end where the typical response is well short of one gamma jump.
         low = math.log(deviance * q / n) - 2 * step
         one_jump = ((1 - q) * summary.log_y.total + summary.log_weight.total) / n
-        high = max(math.log(2 * deviance / max(n - 2 * self.half_absorbed, 0.5)), one_jump) + 1.5
+        high = (
+            max(math.log(2 * deviance / max(n - self.adjustment.n_absorbed, 0.5)), one_jump) + 1.5
+        )
         s = low + step * np.arange(min(int((high - low) / step) + 1, 4 * MOST_POINTS))
         loglik = passes.scan(self.p, origin + low, step, histogram, len(s))
-        loglik -= np.exp(math.log(deviance) - s) + (0.5 * n - self.half_absorbed) * s
+        loglik -= np.exp(math.log(deviance) - s) + 0.5 * (n - self.adjustment.n_absorbed) * s
         left, middle, right = loglik[:-2], loglik[1:-1], loglik[2:]
         peaks = []
         for k in np.flatnonzero((middle > left) & (middle >= right)).tolist():

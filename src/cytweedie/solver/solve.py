@@ -13,7 +13,7 @@ import numpy as np
 
 from cytweedie.data.chunk import Chunk, Floats, MemoryRows
 from cytweedie.errors import ConvergenceError, NotEstimableError
-from cytweedie.solver.dispersion import DispersionSearch
+from cytweedie.solver.dispersion import LARGEST_LOG_PHI, UNADJUSTED, Adjustment, DispersionSearch
 from cytweedie.solver.mean import MeanSearch
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.sums import LinearPredictor, Request, summarise
@@ -22,7 +22,6 @@ from cytweedie.solver.sums import LinearPredictor, Request, summarise
 TIGHT = 1e-8
 MOST_SUMS = 1 << 24  # doubles that one pass may return: 128 MB
 MOST_TRIALS = 40  # in one pass, so that a task is short enough for Ctrl-C
-LARGEST_LOG_PHI = 650  # leaves room below the largest double for derivatives in p
 
 
 UNKNOWN = np.full(1, np.nan)
@@ -100,15 +99,12 @@ def optimise(
     starts: Sequence[Start],
     method: str | None,
     tolerance: float = TIGHT,
-    n_absorbed: float = 0,
+    adjustment: Adjustment = UNADJUSTED,
 ) -> list[ProfilePoint]:
-    """Without a density `method`, only the coefficients are fitted.
-
-    phi's likelihood is adjusted for `n_absorbed` coefficients.
-    """
+    """Without a density `method`, only the coefficients are fitted."""
     if problem.is_joint:
         raise ValueError("this needs a model with neither penalised terms nor a dispersion model")
-    trials = [_Trial(problem, start, method, tolerance, n_absorbed) for start in starts]
+    trials = [_Trial(problem, start, method, tolerance, adjustment) for start in starts]
     advance(problem, trials)
     return [trial.point() for trial in trials]
 
@@ -137,14 +133,14 @@ class _Trial:
         start: Start,
         method: str | None,
         tolerance: float,
-        n_absorbed: float,
+        adjustment: Adjustment,
     ) -> None:
         self.mean = MeanSearch(problem, start.p, start.beta, tolerance)
         self.dispersion = None
         if method is not None:
             method = problem.density(method)
             self.dispersion = DispersionSearch(
-                problem.summary, start.p, start.log_phi, tolerance, method, n_absorbed
+                problem.summary, start.p, start.log_phi, tolerance, method, adjustment
             )
         self.done = False
 
@@ -232,10 +228,10 @@ def fit_powers(
     known: Sequence[ProfilePoint],
     method: str | None,
     tolerance: float = TIGHT,
-    n_absorbed: float = 0,
+    adjustment: Adjustment = UNADJUSTED,
 ) -> list[ProfilePoint]:
     """Fits at these powers, in their order, each from the best start there is."""
-    options = (method, tolerance, n_absorbed)
+    options = (method, tolerance, adjustment)
     has_coefficients = len(problem.active.raw) > 0
     if has_coefficients and not (known or problem.rows.in_memory):
         return optimise(problem, _starts_from_sample(problem, powers, method), *options)
