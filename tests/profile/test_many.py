@@ -130,7 +130,7 @@ def test_a_shared_power_maximises_the_sum_of_the_profiles():
 
 def test_a_shared_power_is_adjusted_for_all_the_coefficients():
     X = np.random.default_rng(0).normal(size=(25, 3))
-    draws = tw.rvs(1, 1, 1.5, size=(25, 150), rng=2)
+    draws = tw.rvs(1, 1, 1.5, size=(25, 250), rng=2)
     with warnings.catch_warnings(action="ignore", category=tw.TweedieWarning):
         plain, default = (
             tw.profile_many(X, draws, shared_p=True, adjust=x) for x in (False, "auto")

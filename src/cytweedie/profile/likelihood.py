@@ -358,9 +358,8 @@ def _sandwich(chunk: Chunk, *rules: Any) -> Sandwich:
 def _level_scores(chunk: Chunk, *rules: Any) -> Floats:
     (codes,), (cells,) = chunk.columns.codes, chunk.columns.cells
     scores = np.concatenate([_scores(part, *rules) for part in slices(chunk)])
-    return np.bincount(
-        codes, scores * (1 if chunk.frequencies is None else chunk.frequencies), cells
-    )
+    counts = 1 if chunk.frequencies is None else chunk.frequencies
+    return np.bincount(codes, scores * counts, cells).astype(float)
 
 
 def _cluster_scores(chunk: Chunk, n_clusters: int, *rules: Any) -> Floats:
