@@ -130,7 +130,7 @@ class JointTrial:
 
     def _fail(self, reason: str) -> None:
         if self.problem.dispersion is not None:
-            reason += " (phi runs to 0 for a group of rows that the means can fit exactly)"
+            reason += " (one cause: phi runs to 0 for rows that their means can fit exactly)"
         self.done, self.result = True, ProfilePoint(self.p, self.mean.beta, self.mean.beta, reason)
 
     def requests(self) -> list[Request]:
