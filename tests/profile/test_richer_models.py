@@ -298,3 +298,15 @@ def test_sparse_responses_near_p_2_converge_everywhere(seed):
         profile = F(formula, {"y": y, "g": g, "x": x, "z": z}).profile()
         assert profile.curve.converged.all()
         assert profile.p == pytest.approx(1.9, abs=3 * profile.se)
+
+
+def test_every_instruction_set(instruction_set):
+    """The score of a random level equals the pull of its penalty."""
+    fit = F("y ~ a + s(x) + re(g)", DATA, dispersion="~ z + a", counts="n").fit(1.5)
+    mu, X = fit.predict(DATA), fit.design(DATA)
+    scores = X.T @ ((DATA.y.to_numpy() - mu) / (fit.distribution(DATA).phi * np.sqrt(mu)))
+    assert_allclose(scores[-60:], fit.coef[-60:] / fit.random_sd["re(g)"] ** 2, atol=1e-4)
+    Z = np.column_stack([np.ones(len(DATA)), DATA.z, DATA.a == "b", DATA.a == "c"])
+    assert fit.loglik == pytest.approx(
+        joint_logpdf(DATA.y, DATA.n, mu, np.exp(Z @ fit.dispersion.coef), 1.5).sum(), abs=1e-4
+    )

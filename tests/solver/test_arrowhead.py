@@ -21,3 +21,12 @@ def test_a_factor_solves_and_gives_the_determinant(r, m):
 def test_an_indefinite_matrix_has_no_factor(corner, tail):
     matrix = ArrowheadMatrix(np.full((1, 1), corner), np.full((1, 1), 2.0), np.full(1, tail))
     assert matrix.factor() is None
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5])
+def test_a_large_cross_block_gives_the_dense_solution(share):
+    rng = np.random.default_rng(0)
+    cross = rng.normal(size=(600, 100)) * (rng.random((600, 100)) < share)
+    matrix = ArrowheadMatrix(1000 * np.eye(100), cross, rng.uniform(2, 3, 600))
+    right = rng.normal(size=(700, 1))
+    np.testing.assert_allclose(matrix.solve(right), np.linalg.solve(matrix.dense(), right))

@@ -127,3 +127,13 @@ def test_thousands_of_levels():
     means = (np.bincount(codes, y) / 20)[codes]  # a saturated model fits each level's mean
     assert_close(profile.fit.predict(X), means, 1e-8)
     assert profile.p == pytest.approx(tw.profile_power(y, means).p, abs=1e-7)
+
+
+def test_hundreds_of_nested_levels_add_nothing():
+    rng = np.random.default_rng(0)
+    shop = np.arange(1000).repeat(4)
+    data = {"y": rng.gamma(2, size=len(shop)), "shop": shop, "town": shop // 5}
+    with pytest.warns(tw.TweedieWarning, match="aliased"):
+        fit = tw.GLM.from_formula("y ~ C(shop) + C(town)", data).fit(1.5)
+    assert np.isnan(fit.coef[1000:]).all()
+    assert_close(fit.predict(data), data["y"].reshape(-1, 4).mean(axis=1).repeat(4), 1e-8)

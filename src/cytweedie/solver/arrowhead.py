@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from cytweedie.data.chunk import Floats
@@ -19,6 +20,8 @@ ALIASED = 1e-11
 PLAINLY_REGULAR = 1e-7
 # Multiplications, about a millisecond's worth, below which BLAS's threads cannot pay their way.
 SMALL_PRODUCT = 1 << 22
+# A sparse product's operations cost a few hundred of BLAS's, and are this share squared as many.
+SPARSE_SHARE = 0.04
 
 
 @dataclass(slots=True)
@@ -60,8 +63,17 @@ class ArrowheadMatrix:
             return self.corner, self.cross
         multipliers = self.cross / np.where(self.tail == 0, 1, self.tail)[:, None]
         # einsum keeps small products away from BLAS, whose idle threads would spin beside ours.
-        small = self.cross.size * len(self.corner) < SMALL_PRODUCT
-        product = np.einsum("ki,kj->ij", self.cross, multipliers, optimize=not small)
+        if self.cross.size * len(self.corner) < SMALL_PRODUCT:
+            product = np.einsum("ki,kj->ij", self.cross, multipliers)
+        elif np.count_nonzero(filled := self.cross != 0) > SPARSE_SHARE * filled.size:
+            product = self.cross.T @ multipliers
+        else:
+            places = np.flatnonzero(filled)
+            left, right = (
+                sparse.csr_array((x.take(places), np.divmod(places, x.shape[1])), x.shape)
+                for x in (self.cross, multipliers)
+            )
+            product = (left.T @ right).toarray()
         return self.corner - product, multipliers
 
     def factor(self) -> ArrowheadFactor | None:

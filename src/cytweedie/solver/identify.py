@@ -35,6 +35,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 ROUNDING = 1e-7
 # A column takes part in a dependence if it has this share of the largest part: ten times again.
 INVOLVED = 1e-6
+# Elimination passes over a share below this, which even a thousand steps leave under ROUNDING.
+UNTOUCHED = 1e-10
 # The error of one linear predictor, as a share of its terms: a few hundred roundings.
 SUMMATION = 1e-13
 
@@ -150,15 +152,22 @@ def aliased(
         if live.any() and (~coded[cells]).any() and not (live & ~coded[cells]).any():
             expendable[active.raw == cells.start + live.argmax()] += layout.n_raw
     expendable[np.isin(active.raw, protected)] -= 2 * layout.n_raw
-    while basis.shape[1]:
-        basis /= np.abs(basis).max(axis=0)
-        involved = np.abs(basis).max(axis=1) > INVOLVED
-        row = int(np.where(involved, expendable, -np.inf).argmax())
-        pivot = np.abs(basis[row]).argmax()
-        basis = np.delete(
-            basis - np.outer(basis[:, pivot], basis[row] / basis[row, pivot]), pivot, 1
-        )
-        dropped.append(row)
+    vectors = np.ascontiguousarray((basis / np.abs(basis).max(axis=0, initial=0)).T)
+    n_involving = (np.abs(vectors) > INVOLVED).sum(axis=0)
+    for _ in range(len(vectors)):
+        column = int(np.where(n_involving > 0, expendable, -np.inf).argmax())
+        dropped.append(column)
+        expendable[column] = -np.inf
+        # Only the vectors that have this column change. Those of nested categories are few.
+        touched = np.flatnonzero(np.abs(vectors[:, column]) > UNTOUCHED)
+        part = vectors[touched]
+        n_involving -= (np.abs(part) > INVOLVED).sum(axis=0)
+        pivot = np.abs(part[:, column]).argmax()
+        part -= np.outer(part[:, column] / part[pivot, column], part[pivot])
+        sizes = np.abs(part).max(axis=1, keepdims=True)
+        sizes[pivot] = np.inf
+        vectors[touched] = part = part / sizes
+        n_involving += (np.abs(part) > INVOLVED).sum(axis=0)
     return np.array(sorted(dropped), np.intp)
 
 
