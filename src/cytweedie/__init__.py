@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from cytweedie.profile.result import Profile
     from cytweedie.results.fit import Fit, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These need scipy, which takes longer to import than everything above.
 _IMPORTED_ON_USE = {
