@@ -205,7 +205,7 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     from_middle = bool(likelihood.recording.step) or design.has_counts or problem.is_joint
     region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
     search, several_maxima = Search(likelihood, region).run(DROP_95), False
-    if search.converged[-1].p > 2:
+    if search.converged[-1].p > 2 and likelihood.held is None:
         rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
         if rivals:
             first, likelihood = search.best, replace(likelihood, rivals=[search.best, *rivals])
@@ -214,7 +214,7 @@ def estimate(problem: Problem, options: Options) -> Estimate:
             several_maxima = is_near or search.best.loglik > first.loglik + JUMP
     plain = search.maximum()
     may_raise_bound = options.adjust and options.bounds is None and options.grid is None
-    is_wanted = _wants_adjustment(problem, search, options) or (
+    is_wanted = _wants_adjustment(likelihood, search, options) or (
         may_raise_bound and _is_chance_peak(search)
     )
     if is_wanted and can_adjust(problem):
@@ -243,10 +243,13 @@ def _is_chance_peak(search: Search) -> bool:
     )
 
 
-def _wants_adjustment(problem: Problem, search: Search, options: Options) -> bool:
+def _wants_adjustment(likelihood: ModelLikelihood, search: Search, options: Options) -> bool:
     if options.adjust != "auto":
         return options.adjust
-    return _crowding(problem) > 1 or (_crowding(problem) > 0.4 and _moves_p(problem, search))
+    problem = likelihood.problem
+    # Held means have no determinant at each power by which to judge.
+    may_move_p = _crowding(problem) > 0.4 and likelihood.held is None
+    return _crowding(problem) > 1 or (may_move_p and _moves_p(problem, search))
 
 
 def is_misfit(sandwich: Sandwich, n_positive: float, p: float) -> bool:

@@ -248,7 +248,9 @@ class ModelLikelihood:
         """phi is found in the same passes as the coefficients, or after them if y is rounded."""
         if not self.recording.step:
             return fit(self.method, tolerance, self._adjustment)
-        return self._rounded.maximise(fit(None, tolerance), known, tolerance)
+        # Restarts mostly end at the same coefficients, which need phi found only once.
+        distinct = {(x.p, x.failure, f"{x.pearson:.3e}"): x for x in fit(None, tolerance)}
+        return self._rounded.maximise(list(distinct.values()), known, tolerance)
 
     def _less_determinant(self, points: list[ProfilePoint]) -> list[ProfilePoint]:
         """Its derivatives are central differences along the coefficients' tangent."""

@@ -35,7 +35,8 @@ WELL_BELOW = 25.0
 LEVEL = 10 * LOOSE  # a profile that varies by less has no peak, only the errors of its fits
 
 SMOOTH_ROUNDS = 4  # a smooth profile is confirmed in fewer; after these, look for jumps
-MOST_ROUNDS = 16  # then Brent's methods take over
+# After so many rounds, or five times the fits of a smooth profile, Brent's methods take over.
+MOST_ROUNDS, MOST_FITS = 16, 40
 
 
 class Likelihood(Protocol):
@@ -170,11 +171,12 @@ class Search:
         if self.likelihood is None:
             return
         self.extend(drop)
+        most = len(self.points) + MOST_FITS
         for rounds in range(MOST_ROUNDS):
             if rounds >= SMOOTH_ROUNDS:
                 self._refit_at_jumps()
             powers = self._wanted(drop)
-            if not powers:
+            if not powers or len(self.points) + len(powers) > most:
                 break
             self.add(powers)
         best = self.maximum()

@@ -5,7 +5,7 @@
 
 cdef enum:
     HARMONICS = 24  # of a Fourier series, taken at a time
-    MOST_HARMONICS = 4 * HARMONICS
+    MOST_HARMONICS = 16 * HARMONICS  # about the cost of one tail near p = 1
     MOST_STEPS = 200  # towards a latent mean; bisection alone would need 57
     MOST_TAILS = 100000  # a sum of tails needs 16 for each step of standard deviation
 
@@ -62,7 +62,7 @@ cdef Moments moments_by_fourier(double mu, double phi, double p) noexcept nogil:
     cdef double j, x, growth, size, real, imaginary, tapered, doubt
     cdef Turn jump, whole
     # A peak this narrow has no harmonic that has died away by the last one.
-    cdef int k, done = MOST_HARMONICS if variance < 1e-4 and scale < 1e-2 else 0
+    cdef int k, done = MOST_HARMONICS if variance < 1e-5 and scale < 1e-2 else 0
     while done < MOST_HARMONICS:
         for k in range(HARMONICS):
             j = done + k + 1
