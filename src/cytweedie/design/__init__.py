@@ -1,14 +1,13 @@
 """The input layer: matrices, tables and formulas in; a design and encoded rows out.
 
-`tables` reads the columns of any library, and `factors` checks them and finds their levels.
-`reading` or `formula` turns those into products of factors, whose columns `encoding` makes. The
-`design` takes rows through these steps, and repeats them on new rows.
+`reading` has the ways in. A source (`formula`, or `sources` for a matrix or a table) names the
+factors, `tables` reads and checks their columns, and `encoding` finds their levels and makes the
+model's columns. The `design` takes rows through these steps, and repeats them on new rows.
 """
 
 from cytweedie.design import saved_values
 from cytweedie.design.design import Design, PenalisedTerm
-from cytweedie.design.encoding import Category
-from cytweedie.design.factors import MAX_COEFFICIENTS
+from cytweedie.design.encoding import MAX_COEFFICIENTS, Category
 from cytweedie.design.reading import read_arrays, read_formula
 from cytweedie.design.saved import (
     design_from_json,

@@ -24,9 +24,8 @@ import scipy
 from formulaic.transforms import TRANSFORMS
 from scipy import special
 
-from cytweedie.design.factors import Numeric
 from cytweedie.design.saved_values import Imported
-from cytweedie.design.tables import Categorical, as_categorical, read_column
+from cytweedie.design.tables import Categorical, Numeric, as_categorical, read_column
 
 # All are far beyond what formulas need, and keep the work for one row to milliseconds.
 MAX_TEXT = 256

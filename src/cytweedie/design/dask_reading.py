@@ -26,9 +26,8 @@ from cytweedie.design.design import (
     VectorReader,
     used_columns,
 )
-from cytweedie.design.encoding import Product
-from cytweedie.design.factors import RowMask, code_type
-from cytweedie.design.tables import open_table
+from cytweedie.design.encoding import Product, code_type
+from cytweedie.design.tables import RowMask, open_table
 from cytweedie.errors import in_partition, require
 
 # A few columns of this length fit in one worker, and a sample of it puts knots within 0.1%.
@@ -123,12 +122,12 @@ def _with_state(source: Any, inputs: Inputs) -> tuple[Source, int]:
         return source, 0
     schema = open_table(getattr(inputs.X, "_meta", inputs.X))
     pending = {}
-    for name, expression in source.expressions.items():
+    for name, expression in source.computed.items():
         if expression.summarises_rows():
             raise expression.refusal(_DIFFERS)
         if expression.n_states or not expression.is_listed:
             pending[name] = expression
-        elif not expression.is_bare:
+        else:
             expression.states = []
         expression.remember_types({column: schema.read(column) for column in expression.columns})
     if not pending:

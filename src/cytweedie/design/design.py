@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,25 +15,22 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from cytweedie.data.chunk import Chunk, Columns, Floats
-from cytweedie.data.pairing import is_scalar, refuse_misaligned
-from cytweedie.design.encoding import Category, Encoding
-from cytweedie.design.factors import (
-    NOT_FINITE,
-    Factor,
-    FactorSummary,
-    NamedFactors,
-    RowMask,
-    require_numbers,
-)
+from cytweedie.data.pairing import is_scalar
+from cytweedie.design.encoding import Category, Encoding, FactorSummary
+from cytweedie.design.libraries import as_sequence, materialise
 from cytweedie.design.tables import (
     Column,
+    Factor,
     Keep,
+    NamedFactors,
+    RowMask,
     as_array,
-    as_sequence,
+    is_plain,
     is_table,
-    materialise,
     open_table,
     read_column,
+    refuse_reordered,
+    require_numbers,
 )
 
 
@@ -46,6 +43,10 @@ class Source(Protocol):
     @property
     def columns(self) -> tuple[str, ...] | None:
         """The columns of a table that are used, or None if they are matched by position."""
+
+    @property
+    def needs_ranges(self) -> bool:
+        """Whether the encoding asks which columns are far from zero."""
 
     def open(self, X: Any) -> tuple[Any, int]:
         """X as the other methods take it, and its number of rows."""
@@ -94,7 +95,7 @@ class VectorReader:
 
     @staticmethod
     def open(source: Source, given: Mapping[str, Any]) -> VectorReader:
-        refuse_misaligned(given)
+        refuse_reordered(given)
         X = np.empty((len(given["y"]), 0)) if given["X"] is None and "y" in given else given["X"]
         return VectorReader(source, *source.open(X))
 
@@ -111,12 +112,12 @@ class VectorReader:
             return mask, None, None
         given = {"weights": weights, "frequencies": frequencies}
         vectors = {r: self._unchecked(v, r, mask) for r, v in given.items() if v is not None}
-        mask = RowMask.of(self.n_rows, np.logical_and.reduce([v != 0 for v in vectors.values()]))
+        mask = RowMask.of(self.n_rows, reduce(np.logical_and, [v != 0 for v in vectors.values()]))
         if mask.keep is not None:
             vectors = {role: vector[mask.keep] for role, vector in vectors.items()}
         for role, vector in vectors.items():
             name = label(given[role], role)
-            mask.refuse(name, NOT_FINITE, ~np.isfinite(vector))
+            mask.refuse_missing(name, vector)
             mask.refuse(name, "negative", vector < 0)
         mask.frequencies = vectors.get("frequencies")
         return mask, vectors.get("weights"), mask.frequencies
@@ -212,7 +213,7 @@ class Reader:
         return check_rows(self.source, inputs, VectorReader.open(self.source, inputs.by_role()))
 
     def summarise(self, checked: tuple[Any, ...]) -> Any:
-        return FactorSummary.of(checked[0], checked[1].n_rows)
+        return FactorSummary.of(checked[0], checked[1].n_rows, self.source.needs_ranges)
 
     def design(self, inputs: Inputs, summary: Any) -> tuple[Design, Encoder]:
         design = Design.of(self.source, inputs, summary)
@@ -320,6 +321,8 @@ class Design:
 
     def materialise(self, X: Any) -> Any:
         """New rows in a form that can be read again: a lazy frame may reorder them each time."""
+        if is_plain(X) or type(X) is dict:
+            return X
         dispersion = self.dispersion.source if self.dispersion else None
         return materialise(X, used_columns(self.source, dispersion))
 

@@ -1,12 +1,13 @@
-"""A model's coefficients as products of factors, and the encoding of rows into their columns."""
+"""From factors to columns: the levels and means of each, the coefficients, and their encoding."""
 
 from __future__ import annotations
 
+import datetime
 import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,28 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, eye_array, hstack
 
 from cytweedie.data.chunk import Columns, Floats
-from cytweedie.design.factors import (
-    MAX_COEFFICIENTS,
+from cytweedie.design.misread import refuse_misread
+from cytweedie.design.tables import (
+    Categorical,
     Factor,
     NamedFactors,
+    Numeric,
     RowMask,
-    code_type,
-    recode,
-    refuse_too_many,
     require_numbers,
 )
-from cytweedie.design.tables import Categorical
 
 INTERCEPT = "Intercept"
+
+# The Hessian is dense: at this size it takes 800 MB, and seconds to factorise.
+MAX_COEFFICIENTS = 10_000
+# The largest random intercept is beyond that limit, since its block of the Hessian is diagonal.
+# This many levels take some 300 MB as Python's labels.
+MAX_RANDOM_LEVELS = 1_000_000
+
+# A column whose mean is this many times its range loses about 6 digits in X'X unless centred.
+FAR_FROM_ZERO = 300
+_ROWS_IN_A_MEAN = 2048  # a centre only has to be typical
+_ROWS_IN_A_QUARTILE = 32  # and a spread only of the right order
 
 # A joint code also pays for its cells that have no coefficient; past both limits CSR is cheaper.
 FREE_CELLS = 256
@@ -35,7 +45,114 @@ CELLS_PER_COEFFICIENT = 4
 Arrays = Mapping[str, Any]  # for each factor, its matrix of numbers or its codes
 
 
-@dataclass(frozen=True, eq=False)
+def refuse_too_many(term: str, width: int, total: int) -> None:
+    if total > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"{term!r} needs {width:,} coefficients, and a model may have {MAX_COEFFICIENTS:,} "
+            f"in all. If it holds numbers, convert it to a numeric type; if it is a category, "
+            f"merge its rare levels, or make it a random intercept with re()"
+        )
+
+
+@dataclass(slots=True)
+class FactorSummary:
+    """Factors without their rows. Summaries of partitions add up.
+
+    A category keeps its levels. A numeric factor keeps the mean of an even sample and, if `ranges`
+    are needed, four more rows: the least, the lower quartile, the greatest and the upper quartile.
+    """
+
+    n_rows: int
+    factors: Mapping[str, Factor]
+
+    @staticmethod
+    def of(factors: Mapping[str, Factor], n_rows: int, ranges: bool) -> FactorSummary:
+        summaries = {
+            name: _means(f, ranges) if isinstance(f, Numeric) else _levels(name, f, n_rows)
+            for name, f in factors.items()
+        }
+        return FactorSummary(n_rows, summaries)
+
+    def __add__(self, other: FactorSummary) -> FactorSummary:
+        if not (self.n_rows and other.n_rows):
+            return self if self.n_rows else other
+        n_rows = self.n_rows + other.n_rows
+        merged: dict[str, Factor] = {}
+        for name, first in self.factors.items():
+            second = other.factors[name]
+            if isinstance(first, Categorical) and isinstance(second, Categorical):
+                # Partitions that declare different levels each inferred their own order.
+                declared = first.declared and second.declared and first.levels == second.levels
+                levels = list(dict.fromkeys(first.levels + second.levels))
+                union = replace(first, levels=levels, declared=declared)
+                merged[name] = _levels(name, union, n_rows)
+            elif isinstance(first, Numeric) and isinstance(second, Numeric):
+                a, b = first.matrix, second.matrix
+                mean = a[:1] + (b[:1] - a[:1]) * (other.n_rows / n_rows)
+                rows = np.vstack([mean, np.minimum(a, b)[1:3], np.maximum(a, b)[3:]])
+                merged[name] = replace(first, matrix=rows)
+            else:
+                raise ValueError(f"{name!r} holds numbers in some partitions and text in others")
+        return FactorSummary(n_rows, merged)
+
+    def levels(self) -> dict[str, list[Any]]:
+        """The levels of each category in their final order, once all rows have been seen."""
+        levels = {}
+        for name, factor in self.factors.items():
+            if isinstance(factor, Categorical):
+                if factor.guessed:
+                    refuse_misread(name, factor.levels, self.n_rows)
+                levels[name] = factor.levels
+                if not factor.declared:
+                    levels[name] = sorted(factor.levels, key=lambda v: (isinstance(v, str), v))
+        return levels
+
+    def means(self) -> dict[str, NDArray[Any]]:
+        """One row for each numeric factor."""
+        return {name: f.matrix[:1] for name, f in self.factors.items() if isinstance(f, Numeric)}
+
+    def far_centres(self, name: str, ratio: float = FAR_FROM_ZERO) -> NDArray[Any]:
+        """The middle of each column where it exceeds `ratio` times the range, and otherwise 0.
+
+        Three interquartile ranges serve as well, so that a stray 0 among times changes nothing.
+        """
+        factor = self.factors[name]
+        if isinstance(factor, Categorical):
+            return np.zeros(0)
+        _, least, lower, greatest, upper = factor.matrix
+        middle, spread = lower / 2 + upper / 2, greatest - least
+        spread = np.where(lower < upper, np.minimum(spread, 3 * (upper - lower)), spread)
+        return middle * ((spread > 0) & (np.abs(middle) / ratio > spread))
+
+
+def _levels(name: str, factor: Categorical, n_rows: int) -> Categorical:
+    """Too many are refused at once, before millions of them are merged or sorted."""
+    n_levels = len(factor.levels)
+    if factor.is_random and n_levels > MAX_RANDOM_LEVELS:
+        raise ValueError(f"{name!r} may have {MAX_RANDOM_LEVELS:,} levels; merge some of them")
+    if n_levels > MAX_COEFFICIENTS and not factor.is_random:
+        if factor.guessed:
+            refuse_misread(name, factor.levels, n_rows)
+        refuse_too_many(name, n_levels, n_levels)
+    return replace(factor, codes=np.empty(0, dtype=np.int8))
+
+
+def _means(factor: Numeric, ranges: bool) -> Numeric:
+    sample = factor.matrix[:: factor.matrix.shape[0] // _ROWS_IN_A_MEAN | 1]
+    summary = np.zeros((5 if ranges else 1, len(factor.names)))
+    columns: Any = slice(None)
+    if isinstance(sample, csr_array):  # only a column without gaps can be far from zero
+        columns = np.flatnonzero(np.bincount(sample.indices) >= sample.shape[0])
+        sample = sample[:, columns].toarray()
+    summary[0, columns] = np.add.reduce(sample, axis=0, dtype=np.float64) / len(sample)
+    if ranges:
+        few = np.sort(sample[:: len(sample) // _ROWS_IN_A_QUARTILE | 1], axis=0)
+        lower, upper = few[len(few) // 4], few[-1 - len(few) // 4]
+        summary[1:, columns] = sample.min(axis=0), lower, sample.max(axis=0), upper
+    return Numeric(summary, factor.names, factor.redundant)
+
+
+@dataclass(slots=True, eq=False)
 class Coding:
     """The columns that one factor brings to a product."""
 
@@ -62,7 +179,9 @@ class Coding:
 
     @staticmethod
     def numeric(factor: str, names: Sequence[str], picks: Iterable[int] | None = None) -> Coding:
-        picks = tuple(range(len(names)) if picks is None else picks)
+        if picks is None:
+            return Coding(factor, tuple(names), tuple(range(len(names))))
+        picks = tuple(picks)
         return Coding(factor, tuple([names[i] for i in picks]), picks)
 
     @property
@@ -98,7 +217,7 @@ def _joint_names(names: Sequence[Sequence[str]]) -> Sequence[str]:
     return names[0] if len(names) == 1 else [":".join(parts) for parts in _combinations(names)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Product:
     """A run of coefficients: one for each product of a column from every coding."""
 
@@ -106,31 +225,28 @@ class Product:
     codings: tuple[Coding, ...]
     scale: float = 1.0
     from_sparse: bool = False  # whether the columns are those of a sparse matrix, and stay so
+    width: int = field(init=False)
+    n_cells: int = field(init=False)  # 0 unless every factor is categorical
+    storage: str = field(init=False)  # the field of `Columns`: "dense", "sparse" or "codes"
 
-    @property
-    def width(self) -> int:
-        return math.prod([len(coding.names) for coding in self.codings])
-
-    @property
-    def n_cells(self) -> int:
-        return math.prod([coding.n_levels for coding in self.codings])
-
-    @property
-    def storage(self) -> str:
-        """The field of `Columns` that holds the product: "dense", "sparse" or "codes"."""
-        if not self.from_sparse and not any(coding.n_levels for coding in self.codings):
-            return "dense"
-        indicators = self.scale == 1 and all(coding.is_indicator for coding in self.codings)
+    def __post_init__(self) -> None:
+        self.width = self.n_cells = 1
+        is_dense, indicators = not self.from_sparse, self.scale == 1
+        for coding in self.codings:
+            self.width *= len(coding.names)
+            self.n_cells *= coding.n_levels
+            is_dense = is_dense and not coding.n_levels
+            indicators = indicators and coding.is_indicator
         compact = self.n_cells <= max(FREE_CELLS, CELLS_PER_COEFFICIENT * self.width)
-        return "codes" if indicators and compact else "sparse"
+        self.storage = "dense" if is_dense else "codes" if indicators and compact else "sparse"
 
     def unshifted(self) -> Product:
         return replace(self, codings=tuple(replace(c, shifts=()) for c in self.codings))
 
     def dense(self, arrays: Arrays) -> list[NDArray[Any]]:
+        if len(self.codings) == 1 and self.scale == 1:
+            return self.codings[0].dense(arrays[self.codings[0].factor])
         factors = [coding.dense(arrays[coding.factor]) for coding in self.codings]
-        if len(factors) == 1 and self.scale == 1:
-            return factors[0]
         scale: Any = np.array([self.scale])  # an array, so that products of float32 are float64
         return [math.prod(parts, start=scale) for parts in _combinations(factors)]
 
@@ -179,20 +295,17 @@ class Category:
     is_random: bool = False  # then the last cell is that of new levels
 
 
-def _refuse_too_wide(products: Sequence[Product], widths: list[int], intercept: bool) -> None:
+def _refuse_too_wide(products: Sequence[Product], total: int) -> None:
     """The largest random intercept takes memory only for its products with the other columns."""
-    total = intercept + sum(widths)
-    if total <= MAX_COEFFICIENTS:
-        return
-    ranked = sorted(zip(widths, products, strict=True), key=lambda pair: -pair[0])
-    levels, largest = ranked[0]
-    if largest.codings[0].is_random and len(ranked) > 1:
-        (width, second), others = ranked[1], total - levels
+    largest, *rest = sorted(products, key=lambda product: -product.width)
+    levels = largest.width
+    if largest.codings[0].is_random and rest:
+        others, term, width = total - levels, rest[0].term, rest[0].width
         if others > MAX_COEFFICIENTS or others * levels > MAX_COEFFICIENTS**2:
             most = min(MAX_COEFFICIENTS, MAX_COEFFICIENTS**2 // levels)
             raise ValueError(
                 f"beside the {levels:,} levels of {largest.term}, a model may have {most:,} "
-                f"coefficients, but this has {others:,}, of which {second.term} needs {width:,}. "
+                f"coefficients, but this has {others:,}, of which {term} needs {width:,}. "
                 f"Merge some levels, or drop a term"
             )
     elif not largest.codings[0].is_random:
@@ -214,35 +327,39 @@ class Encoding:
     ) -> None:
         self.products = [product for product in products if product.width]
         self.levels, self.intercept, self.to_user = levels, intercept, to_user
-        widths = [product.width for product in self.products]
-        _refuse_too_wide(self.products, widths, intercept)
-
-        storages = [product.storage for product in self.products]
-        self._dense, self._sparse, self._coded = (
-            [product for product, s in zip(self.products, storages, strict=True) if s == storage]
-            for storage in ("dense", "sparse", "codes")
-        )
-        self.n_dense = sum([product.width for product in self._dense])
-        self.n_sparse = sum([product.width for product in self._sparse])
+        stored: dict[str, list[Product]] = {"dense": [], "sparse": [], "codes": []}
+        widths = dict.fromkeys(stored, 0)
+        for product in self.products:
+            stored[product.storage].append(product)
+            widths[product.storage] += product.width
+        if (total := intercept + sum(widths.values())) > MAX_COEFFICIENTS:
+            _refuse_too_wide(self.products, total)
+        self._dense, self._sparse, self._coded = stored.values()
+        self.n_dense, self.n_sparse = widths["dense"], widths["sparse"]
         self.categories = tuple(map(self._category, self._coded))
         self._cells = tuple([len(category.labels) for category in self.categories])
-        self._widths = {c.factor: 0 for product in self.products for c in product.codings}
+        self._widths = dict[str, int]()  # the columns that each factor must have
 
         names, raw = ([INTERCEPT], [0]) if intercept else ([], [])
         terms: dict[str, tuple[int, ...]] = {INTERCEPT: (0,)} if intercept else {}
         start = {"dense": 1, "sparse": 1 + self.n_dense, "codes": 1 + self.n_dense + self.n_sparse}
-        for product, storage, width in zip(self.products, storages, widths, strict=True):
+        for product in self.products:
+            storage, width = product.storage, product.width
             positions = range(len(names), len(names) + width)
             names += _joint_names([coding.names for coding in product.codings])
             if product.term is None:
                 terms |= {names[i]: (i,) for i in positions}
             else:
                 terms[product.term] = (*terms.get(product.term, ()), *positions)
-            places = product.coefficient_cells() if storage == "codes" else range(width)
-            raw += [start[storage] + place for place in places]
-            start[storage] += product.n_cells if storage == "codes" else width
+            first, is_coded = start[storage], storage == "codes"
+            start[storage] += product.n_cells if is_coded else width
+            if is_coded:
+                raw += [first + cell for cell in product.coefficient_cells()]
+            else:
+                raw += range(first, first + width)
             for c in product.codings:
-                self._widths[c.factor] = max(self._widths[c.factor], 1 + max(c.picks, default=0))
+                needed = 1 + max(c.picks, default=0)
+                self._widths[c.factor] = max(self._widths.get(c.factor, 0), needed)
         self.names, self.terms = tuple(names), terms
         self.raw_index: NDArray[np.intp] = np.array(raw, dtype=np.intp)
 
@@ -299,3 +416,43 @@ class Encoding:
                 f"differ in kind from the training rows, or the fit's file was damaged"
             )
         return factor.matrix
+
+
+def code_type(n_cells: int) -> type[np.signedinteger[Any]]:
+    """The narrowest type that holds the codes of so many cells."""
+    return np.int8 if n_cells <= 2**7 else np.int16 if n_cells <= 2**15 else np.int32
+
+
+def recode(name: str, factor: Categorical, levels: list[Any], mask: RowMask) -> NDArray[Any]:
+    """A fresh array of each row's position in `levels`; a new random level follows the last."""
+    rounded = [v for v in factor.levels if type(v) is float and abs(v) > 2**53]
+    if rounded and int in map(type, levels):
+        raise ValueError(f"{name!r} has levels that floats cannot tell apart: pass it as integers")
+    dtype = code_type(len(levels) + factor.is_random)
+    if factor.levels == levels:
+        return factor.codes.astype(dtype)
+    position = dict(zip(_comparable(levels), itertools.count()))
+    new = len(levels) if factor.is_random else -1
+    lookup = [position.get(level, new) for level in _comparable(factor.levels)]
+    if factor.is_random and new in lookup:
+        _refuse_other_kind(name, factor.levels[lookup.index(new)], levels)
+    codes = np.array(lookup, dtype=dtype).take(factor.codes)
+    if -1 in lookup and (unseen := np.flatnonzero(codes < 0)).size:
+        problem = f"an unseen level, such as {factor.levels[factor.codes[unseen[0]]]!r},"
+        raise ValueError(mask.describe(name, problem, unseen))
+    return codes
+
+
+def _refuse_other_kind(name: str, new: Any, levels: list[Any]) -> None:
+    """Otherwise "17" in place of 17 would pass for a new level, and lose its effect."""
+    if all(isinstance(level, str) != isinstance(new, str) for level in levels):
+        raise ValueError(
+            f"{name!r} has the level {new!r}, but was fitted with the likes of {levels[0]!r}: "
+            f"give it the type that it had then"
+        )
+
+
+def _comparable(levels: list[Any]) -> list[Any]:
+    """One library's date is another's midnight."""
+    combine, midnight = datetime.datetime.combine, datetime.time()
+    return [combine(v, midnight) if type(v) is datetime.date else v for v in levels]

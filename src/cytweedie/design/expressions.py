@@ -28,16 +28,19 @@ from formulaic.utils.code import sanitize_variable_names
 
 from cytweedie.data.pairing import is_dask
 from cytweedie.design.allow_list import MODULES, OWN, PENALISED, PerRow, compile_listed
-from cytweedie.design.factors import MAX_COEFFICIENTS, Numeric, RowMask, require_numbers
+from cytweedie.design.encoding import MAX_COEFFICIENTS
 from cytweedie.design.row_dependence import changes_with_company, summarises_a_column
 from cytweedie.design.saved_values import Imported, to_json
 from cytweedie.design.tables import (
     Categorical,
     Column,
     NamedColumns,
+    Numeric,
+    RowMask,
     as_categorical,
     missing_column,
     read_column,
+    require_numbers,
 )
 
 FUNCTIONS: dict[str, Any] = vars(builtins) | OWN
@@ -296,16 +299,12 @@ class Expression:
         return _compiled(self._tree)
 
     @property
-    def is_bare(self) -> bool:
-        return len(self.columns) == 1 and self.text == f"`{self.columns[0]}`"
-
-    @property
     def is_listed(self) -> bool:
-        return self.is_bare or self._listed is not None
+        return self._listed is not None
 
     @property
     def n_states(self) -> int:
-        return 0 if self.is_bare else len(self._state_names)
+        return len(self._state_names)
 
     def summarises_rows(self) -> bool:
         """Whether it is plain without any data that the expression breaks the rule."""
@@ -344,8 +343,6 @@ class Expression:
 
     def evaluate(self, table: NamedColumns, mask: RowMask) -> Column | Numeric:
         """The value on the kept rows. The first rows to come are the training rows."""
-        if self.is_bare:
-            return table.read(self.columns[0], mask.keep)
         if not self.trusted and not self.is_listed:
             raise ValueError(
                 f"{self.text} goes beyond what a saved fit may run. If you trust the file, open "

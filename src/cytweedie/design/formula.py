@@ -6,10 +6,11 @@ formulaic expands the terms and supplies transforms and contrasts, but makes no 
 from __future__ import annotations
 
 import functools
+import keyword
 import math
 import re
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,25 +31,30 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import ASTNode, Factor, Term, Token
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
-from cytweedie.data.pairing import refuse_misaligned
 from cytweedie.design.design import Inputs, PenalisedTerm
-from cytweedie.design.encoding import Coding, Encoding, Product
+from cytweedie.design.encoding import Coding, Encoding, FactorSummary, Product, recode
 from cytweedie.design.expressions import Expression, free_names, penalised_kind, r_hint, syntax_tree
-from cytweedie.design.factors import (
+from cytweedie.design.shifts import with_shifts
+from cytweedie.design.tables import (
     NOT_FINITE,
-    FactorSummary,
+    Categorical,
+    Column,
+    NamedColumns,
     NamedFactors,
     Numeric,
     RowMask,
+    as_categorical,
     checked_factor,
     checked_matrix,
+    missing_column,
+    open_table,
+    refuse_reordered,
 )
-from cytweedie.design.shifts import with_shifts
-from cytweedie.design.tables import Categorical, Column, NamedColumns, missing_column, open_table
 
 # formulaic multiplies out about this many terms in a second or two, repeats included.
 MAX_EXPANSION = 500_000
 MAX_EXPRESSION = 10_000  # characters
+_PLAIN = re.compile(r"`([^`]*)`|C\((\w+)\)")
 
 
 @dataclass(frozen=True)
@@ -63,10 +69,7 @@ class ParsedFormula:
     term_names: tuple[str, ...]
     expressions: dict[str, str]  # of all the names above; a bare name is in backticks
     penalised: dict[str, str]  # the terms that are "s", "te" or "re"
-
-    @property
-    def factors(self) -> list[str]:
-        return list(dict.fromkeys(f for term in self.terms for f in term if isinstance(f, str)))
+    factors: list[str]  # those of the terms, in order
 
 
 def parse(formula: str, available: Sequence[str], of_dispersion: bool = False) -> ParsedFormula:
@@ -83,26 +86,25 @@ def parse(formula: str, available: Sequence[str], of_dispersion: bool = False) -
 
 
 def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> ParsedFormula:
-    tokens = list(tokenize(formula))
-    tildes = [k for k, t in enumerate(tokens) if t.kind is Token.Kind.OPERATOR and "~" in t.token]
-    if of_dispersion and tildes[:1] != [0]:
+    left, tilde = _left_of_tilde(formula)
+    if of_dispersion and (left or tilde is None):
         raise ValueError(f"dispersion is {formula!r}, but its formula starts with ~, as in '~ x'")
-    if not of_dispersion and (not tildes or tildes[0] == 0):
+    if tilde is None or not (left or of_dispersion):
         raise ValueError(f"the formula {formula!r} needs a response, as in 'y ~ x'")
-    if max(len(token.token) for token in tokens) > MAX_EXPRESSION:
+    right = list(tokenize(formula[tilde + 1 :]))
+    if any(len(token.token) > MAX_EXPRESSION for token in left + right):
         raise ValueError(f"an expression in a formula may have {MAX_EXPRESSION:,} characters")
-    tilde = formula.index("~", tokens[tildes[0]].source_start)
     response, expressions = "", {}
-    if not of_dispersion:
+    if left:
         # As in R, `a / b ~ x` has the response a / b, where formulaic sees the terms a and a:b.
-        left = formula[:tilde] if tildes[0] == 1 else f"I({formula[:tilde].strip()})"
-        [token] = sanitize_tokens(tokenize(left))
+        written = formula[:tilde] if len(left) == 1 else f"I({formula[:tilde].strip()})"
+        [token] = sanitize_tokens(tokenize(written))
         response, expressions = token.token, {token.token: _expression(token)}
 
     # formulaic evaluates parts of some expressions as it parses, so it is shown placeholders.
     placeholders: dict[str, str] = {}
     skeleton, dot = [], []
-    for token in sanitize_tokens(tokenize(formula[tilde + 1 :])):
+    for token in sanitize_tokens(right):
         word = token.token
         if token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
             expressions.setdefault(word, _expression(token))
@@ -135,11 +137,16 @@ def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> Parse
         else:
             raise ValueError(f"an offset cannot be part of the interaction {term_name}")
     offset = " + ".join(offsets)
-    in_use = [response] * (not of_dispersion) + [f for t in terms for f in t if isinstance(f, str)]
-    expressions = {name: expressions[name] for name in in_use} | (
-        {offset: offset} if offset else {}
-    )
-    penalised = {name: kind for name, text in expressions.items() if (kind := penalised_kind(text))}
+    factors = [f for term in terms for f in term if isinstance(f, str)]
+    in_use = factors if of_dispersion else [response, *factors]
+    expressions = {name: expressions[name] for name in in_use}
+    if offset:
+        expressions[offset] = offset
+    penalised = {
+        name: kind
+        for name, text in expressions.items()
+        if not _PLAIN.fullmatch(text) and (kind := penalised_kind(text))
+    }
     if of_dispersion and (unwanted := [*offsets, *penalised]):
         raise ValueError(
             f"the dispersion formula cannot have {unwanted[0]}: it takes only ordinary terms, such "
@@ -160,7 +167,18 @@ def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> Parse
         tuple(term_names),
         expressions,
         penalised,
+        list(dict.fromkeys(factors)),
     )
+
+
+def _left_of_tilde(formula: str) -> tuple[list[Token], int | None]:
+    """The tokens before the first ~ that is not inside an expression, and its position."""
+    left = []
+    for token in tokenize(formula):
+        if token.kind is Token.Kind.OPERATOR and "~" in token.token:
+            return left, formula.index("~", token.source_start)
+        left.append(token)
+    return left, None
 
 
 def _expression(token: Token) -> str:
@@ -202,12 +220,49 @@ def _expansion(skeleton: str, n_dot: int) -> float:
     return work
 
 
+@dataclass(slots=True)
+class PlainColumn:
+    """A column as it stands, or C() of one. Unlike an `Expression`, it runs and learns nothing."""
+
+    text: str
+    columns: tuple[str]
+    is_category: bool
+
+    @staticmethod
+    def of(text: str, columns: Container[str]) -> PlainColumn | None:
+        match = _PLAIN.fullmatch(text)
+        if match is None or (name := match[2] or match[1]) not in columns:
+            return None
+        if match[2] and (not name.isidentifier() or keyword.iskeyword(name)):
+            return None  # C(1) and C(None) name no column
+        return PlainColumn(text, (name,), bool(match[2]))
+
+    def evaluate(self, table: NamedColumns, mask: RowMask) -> Column:
+        column = table.read(self.columns[0], mask.keep)
+        if not self.is_category:
+            return column
+        mask.refuse_missing(self.columns[0], column)
+        try:
+            column = as_categorical(column)
+        except Exception as error:
+            raise ValueError(f"cannot evaluate {self.text}: {error}") from error
+        return Categorical(column.codes, column.levels, column.declared)
+
+
 @dataclass(frozen=True)
 class FormulaSource:
     """A formula whose names have been given their meanings."""
 
     parsed: ParsedFormula
-    expressions: dict[str, Expression]
+    expressions: dict[str, PlainColumn | Expression]
+
+    @property
+    def computed(self) -> dict[str, Expression]:
+        return {name: e for name, e in self.expressions.items() if isinstance(e, Expression)}
+
+    @property
+    def needs_ranges(self) -> bool:
+        return max(map(len, self.parsed.terms), default=0) > 1
 
     @property
     def formula(self) -> str:
@@ -242,30 +297,37 @@ class FormulaSource:
                 checked = checked_matrix(value.matrix, value.names, mask)
                 yield name, Numeric(checked.matrix, value.names, value.redundant)
             else:
-                yield name, checked_factor(name, value, mask, name in categories)
+                factor = checked_factor(name, value, mask, name in categories)
+                if isinstance(factor, Categorical) and (chosen := factor.chosen_levels) is not None:
+                    codes = recode(name, factor, chosen, mask)
+                    factor = replace(factor, codes=codes, levels=chosen, declared=True)
+                yield name, factor
 
     def encoding(self, summary: FactorSummary) -> Encoding:
         levels, names = summary.levels(), self.parsed.factors
 
-        @functools.cache
         def coding(k: int, reduced: bool) -> Coding:
             name, factor = names[k], summary.factors[names[k]]
             if isinstance(factor, Categorical) and factor.is_random:
                 return Coding.random(name, levels[name])
             if isinstance(factor, Categorical):
                 return _contrast_coding(name, levels[name], factor.contrasts, reduced)
-            dropped = factor.redundant if reduced else None
-            picks = [k for k in range(len(factor.names)) if k != dropped]
+            if not reduced:
+                return Coding.numeric(name, factor.names)
+            picks = [k for k in range(len(factor.names)) if k != factor.redundant]
             return Coding.numeric(name, factor.names, picks)
 
         numbers = {name: f"v{k}" for k, name in enumerate(names)}
-        terms = tuple(tuple(numbers.get(f) or str(f) for f in term) for term in self.parsed.terms)  # type: ignore[arg-type]
-        spans = tuple(summary.factors[name].spans_intercept for name in names)
+        terms = [tuple([numbers.get(f) or str(f) for f in term]) for term in self.parsed.terms]  # type: ignore[arg-type]
+        spans = [summary.factors[name].spans_intercept for name in names]
+        plan = _full_rank(tuple(terms), tuple(spans))
+        used = dict.fromkeys([m for parts in plan for _, members in parts for m in members])
+        codings = {member: coding(*member) for member in used}
         products, intercept = [], False
-        for term, parts in zip(self.parsed.term_names, _full_rank(terms, spans), strict=True):
+        for term, parts in zip(self.parsed.term_names, plan, strict=True):
             for scale, members in parts:
                 if members:
-                    products.append(Product(term, tuple(coding(*m) for m in members), scale))
+                    products.append(Product(term, tuple([codings[m] for m in members]), scale))
                 else:
                     intercept = True
         encoding = Encoding(products, levels, intercept)
@@ -287,7 +349,7 @@ class FormulaSource:
 
     def smooth_state(self, term: str) -> dict[str, Any]:
         """It comes before the states of any transforms among the smooth's arguments."""
-        return (self.expressions[term].states or [])[0]
+        return (self.computed[term].states or [])[0]
 
 
 @functools.lru_cache(maxsize=64)
@@ -365,19 +427,21 @@ def bind_formula(
     if parsed.offset is not None and given.offset is not None:
         raise ValueError(f"the formula has {parsed.offset}, so offset= must not be given as well")
 
-    expressions: dict[str, Expression] = {}
+    expressions: dict[str, PlainColumn | Expression] = {}
     vectors: dict[str, Any] = {}
     outside: dict[str, Any] = {}
     for name, text in parsed.expressions.items():
-        expressions[name], found = Expression.bind(text, table, context)
+        if plain := PlainColumn.of(text, table.labels):
+            expressions[name] = plain
+            continue
+        expression, found = Expression.bind(text, table, context)
+        expressions[name] = PlainColumn.of(text, found) or expression
         vectors |= found
-        outside |= {
-            key: expressions[name].constants[key]
-            for key, is_paired in expressions[name].caller_rows.items()
-            if is_paired
-        }
+        for key, is_paired in expression.caller_rows.items():
+            if is_paired:
+                outside[key] = expression.constants[key]
     if vectors or outside:
-        refuse_misaligned(given.by_role() | vectors | outside)
+        refuse_reordered(given.by_role() | vectors | outside)
     X = table.with_columns(vectors) if vectors else given.X
     y = parsed.response if mean is None else given.y
     inputs = given._replace(X=X, y=y, offset=parsed.offset or given.offset)

@@ -22,9 +22,8 @@ from cytweedie.design.design import (
     encode_rows,
     label,
 )
-from cytweedie.design.encoding import Encoding
-from cytweedie.design.factors import Factor, FactorSummary, RowMask, recode
-from cytweedie.design.tables import Categorical, as_categorical
+from cytweedie.design.encoding import Encoding, FactorSummary, recode
+from cytweedie.design.tables import Categorical, Factor, RowMask, as_categorical
 
 Factors = dict[str, Factor]
 
@@ -69,8 +68,12 @@ class RicherReader(Reader):
         return factors, mask, chunk, covariates, clusters
 
     def summarise(self, checked: tuple[Any, ...]) -> RicherSummary:
-        factors, mask, _, covariates, clusters = checked
-        mean, dispersion = (FactorSummary.of(each, mask.n_rows) for each in (factors, covariates))
+        _, mask, _, covariates, clusters = checked
+        ranges = self.dispersion is not None and self.dispersion.needs_ranges
+        mean, dispersion = (
+            super().summarise(checked),
+            FactorSummary.of(covariates, mask.n_rows, ranges),
+        )
         return RicherSummary(mean, dispersion, [] if clusters is None else clusters.levels)
 
     def design(self, inputs: Inputs, summary: RicherSummary) -> tuple[Design, Encoder]:

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cytweedie.design.factors import Numeric
-from cytweedie.design.tables import Categorical, Column
+from cytweedie.design.tables import Categorical, Column, Numeric
 
 # Trials can miss these: `x.fillna(x.mean())` changes nothing until a value is missing.
 _WITH_AXIS = """mean median std var sem min max sum prod mode average nanmean nanmedian nanstd

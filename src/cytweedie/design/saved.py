@@ -12,9 +12,14 @@ from typing import Any
 import numpy as np
 
 from cytweedie.design.design import Design
-from cytweedie.design.encoding import CELLS_PER_COEFFICIENT, FREE_CELLS, Coding, Product
-from cytweedie.design.factors import MAX_COEFFICIENTS, MAX_RANDOM_LEVELS
-from cytweedie.design.reading import MatrixSource, TableSource
+from cytweedie.design.encoding import (
+    CELLS_PER_COEFFICIENT,
+    FREE_CELLS,
+    MAX_COEFFICIENTS,
+    MAX_RANDOM_LEVELS,
+    Coding,
+    Product,
+)
 from cytweedie.design.saved_values import (
     Imported,
     check,
@@ -30,6 +35,7 @@ from cytweedie.design.saved_values import (
     to_json,
 )
 from cytweedie.design.shifts import shifted_encoding
+from cytweedie.design.sources import MatrixSource, TableSource
 
 MAX_LABEL_SIZE = 2 * 10**8  # a hundred times what the most coefficients take, at 50 letters each
 
@@ -49,7 +55,7 @@ def parse_formula(formula: str, dot: list[str], of_dispersion: bool = False) -> 
 
 def unlisted_expressions(design: Design) -> list[str]:
     """Those that a loaded design runs only if it is trusted."""
-    expressions = getattr(design.source, "expressions", {})
+    expressions = getattr(design.source, "computed", {})
     unlisted = [name for name, expression in expressions.items() if not expression.is_listed]
     return unlisted + (unlisted_expressions(design.dispersion) if design.dispersion else [])
 
@@ -116,23 +122,28 @@ def _source_to_json(source: Any) -> dict[str, Any]:
         return {"kind": "matrix", "columns": source.n_columns, "sparse": source.sparse}
     if isinstance(source, TableSource):
         return {"kind": "table", "columns": list(source.columns)}
-    for expression in source.expressions.values():
+    for expression in source.computed.values():
         if expression.needs_other_rows:
             raise expression.refusal("the model cannot be saved")
     return {
         "kind": "formula",
         "formula": source.formula,
         "dot": list(source.parsed.dot),
-        "expressions": [
-            {
-                "columns": list(e.columns),
-                "variables": list(e.variables),
-                "constants": {text: to_json(value) for text, value in e.constants.items()},
-                "types": {name: to_json(kind) for name, kind in e.types.items()},
-                "states": to_json(e.states or []),
-            }
-            for e in source.expressions.values()
-        ],
+        "expressions": list(map(_expression_to_json, source.expressions.values())),
+    }
+
+
+def _expression_to_json(expression: Any) -> dict[str, Any]:
+    from cytweedie.design.expressions import Expression
+
+    # A plain column is saved as an expression that remembers nothing.
+    e = expression if isinstance(expression, Expression) else Expression("", expression.columns)
+    return {
+        "columns": list(e.columns),
+        "variables": list(e.variables),
+        "constants": {text: to_json(value) for text, value in e.constants.items()},
+        "types": {name: to_json(kind) for name, kind in e.types.items()},
+        "states": to_json(e.states or []),
     }
 
 
@@ -251,6 +262,7 @@ def _source_from_json(saved: Any, intercept: bool, trusted: bool, of_dispersion:
 
 def _expression(text: str, saved: Any, trusted: bool) -> Any:
     from cytweedie.design.expressions import FUNCTIONS, OWN, Expression, free_names, syntax_tree
+    from cytweedie.design.formula import PlainColumn
 
     constants = {key: from_json(value) for key, value in saved["constants"].items()}
     # As when the model was built, no import can stand for one of the formula's own names.
@@ -265,6 +277,9 @@ def _expression(text: str, saved: Any, trusted: bool) -> Any:
         )
     states = from_json(of_type(saved["states"], list, "states"))
     in_use = tuple(name for name in names if name in columns or name not in known)
+    if plain := PlainColumn.of(text, in_use):
+        check(not states, "the number of states")
+        return plain
     expression = Expression(text, in_use, variables, constants, types, states, trusted=False)
     if expression.is_listed:
         check(len(states) == expression.n_states, "the number of states")

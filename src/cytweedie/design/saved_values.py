@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
-from cytweedie.design.tables import is_instance
+from cytweedie.design.libraries import is_instance
 from cytweedie.errors import require
 
 T = TypeVar("T")

@@ -17,8 +17,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cytweedie.design.encoding import Encoding, Product
-from cytweedie.design.factors import FactorSummary
+from cytweedie.design.encoding import Encoding, FactorSummary, Product
 
 # Past about twice this ratio of mean to range, the solver takes an unshifted product for aliased.
 _ALIASED_BEYOND = 3e4

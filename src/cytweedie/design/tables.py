@@ -1,4 +1,7 @@
-"""Tables, matrices and columns of any library, read as numpy arrays or as codes of levels."""
+"""A table's columns, read as numpy arrays or as codes of levels, and checked for bad rows.
+
+As in R, a factor is a checked covariate. It is categorical, or one or more numeric columns.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import datetime
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -17,7 +20,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 
 from cytweedie.data.pairing import is_scalar, refuse_misaligned
+from cytweedie.design.libraries import as_sequence, is_instance, open_frame
 from cytweedie.errors import require
+
+NOT_FINITE = "missing or infinite"
 
 
 @dataclass(slots=True)
@@ -49,15 +55,65 @@ class Categorical:
         return replace(self, codes=codes, levels=[self.levels[k] for k in used[:-1].nonzero()[0]])
 
 
+@dataclass(slots=True)
+class Numeric:
+    """A numeric factor of one or more columns."""
+
+    matrix: Any  # a 2-D float array or a CSR array, never shared with the caller
+    names: tuple[str, ...]
+    redundant: int | None = None  # if the columns sum to one, which of them an intercept replaces
+
+    @property
+    def spans_intercept(self) -> bool:
+        return self.redundant is not None
+
+
 # An array has two dimensions if each row holds several numbers. Times with a zone are in pandas'.
 Column = NDArray[Any] | Categorical
 Keep = NDArray[np.bool_] | None
+Factor = Numeric | Categorical
+NamedFactors = Iterable[tuple[str, Factor]]  # made one by one, so each is checked before the next
+
+
+@dataclass(slots=True)
+class RowMask:
+    """The rows in use. Messages count rows as the caller does, from 0."""
+
+    n_rows: int
+    keep: Keep = None  # over the caller's rows; None keeps all
+    frequencies: NDArray[Any] | None = None  # of the kept rows, by which a smooth is centred
+
+    @staticmethod
+    def of(n_rows: int, keep: Keep) -> RowMask:
+        kept = n_rows if keep is None else int(np.count_nonzero(keep))
+        return RowMask(kept, None if kept == n_rows else keep)
+
+    def describe(self, name: str, problem: str, bad: NDArray[Any]) -> str:
+        """`bad` holds, in order, the positions among the kept rows that have the problem."""
+        first = bad[0] if self.keep is None else np.flatnonzero(self.keep)[bad[0]]
+        rows = "1 row" if len(bad) == 1 else f"{len(bad)} rows"
+        return f"{name!r} is {problem} in {rows}, first at row {first}"
+
+    def refuse(self, name: str, problem: str, bad: NDArray[np.bool_]) -> None:
+        if np.count_nonzero(bad):
+            rows = bad if bad.ndim == 1 else bad.any(axis=1)
+            raise ValueError(self.describe(name, problem, np.flatnonzero(rows)))
+
+    def refuse_missing(self, name: str, column: Column) -> None:
+        if isinstance(column, Categorical):
+            self.refuse(name, "missing", column.codes < 0)
+        elif column.dtype.kind == "f":
+            if np.count_nonzero(finite := np.isfinite(column)) < finite.size:
+                self.refuse(name, NOT_FINITE, ~finite)
+        elif column.dtype.kind in "mMO":
+            self.refuse(name, NOT_FINITE, column != column)
 
 
 @dataclass(slots=True)
 class NamedColumns:
     """A table's columns by name, fetched only when they are used."""
 
+    frame: Any  # as the caller gave it, with any index
     labels: dict[str, Any]  # the caller's label of each name, which need not be a string
     fetch: Callable[[Any], Any]
     n_rows: int
@@ -89,41 +145,27 @@ def missing_column(name: str, names: Collection[str]) -> ValueError:
     return ValueError(f"the data has no column {name!r}; its columns are {listed or 'unnamed'}")
 
 
-def is_instance(obj: Any, module: str, *classes: str) -> bool:
-    """`isinstance` for the classes of an optional library, without importing it."""
-    library = sys.modules.get(module)
-    return library is not None and any(isinstance(obj, getattr(library, c)) for c in classes)
+def is_plain(value: Any) -> bool:
+    """Whether an argument is in memory and can be read as it stands."""
+    if value is None or type(value) in (np.ndarray, str):
+        return True
+    return "pandas" in sys.modules and type(value) is sys.modules["pandas"].DataFrame
 
 
-def materialise(X: Any, wanted: Collection[str] = ()) -> Any:
-    """X as an array or an eager table. A series whose index has `wanted` names is one row."""
-    if type(X) is np.ndarray or X is None:
-        return X
-    if isinstance(X, np.void):
-        return np.atleast_1d(X)
-    if isinstance(X, tuple) and hasattr(X, "_asdict"):
-        return X._asdict()
-    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
-        return {name: [row.get(name) for row in X] for name in {n: 0 for row in X for n in row}}
-    if is_instance(X, "pandas", "Series") and X.index.dtype.kind == "O":
-        return X.to_dict() if any(name in X.index for name in wanted) else X
-    if is_instance(X, "polars", "LazyFrame"):
-        return X.collect()
-    if is_instance(X, "polars", "Series") and hasattr(X.dtype, "fields") and not X.name:
-        return X.struct.unnest()
-    if is_instance(X, "pyarrow", "RecordBatchReader"):
-        return X.read_all()
-    if is_instance(X, "xarray", "DataArray"):
-        labelled = X.ndim == 1 or (X.ndim == 2 and X.dims[1] in X.coords)
-        return X.to_pandas() if labelled else X.to_numpy()
-    if is_instance(X, "xarray", "Dataset"):  # coordinates label the rows
-        frame = X.to_dataframe()
-        used = [*X.data_vars, *(name for name in X.coords if name in wanted)]
-        return frame.reset_index()[used].set_axis(frame.index)
-    return X
+def refuse_reordered(given: Mapping[str, Any]) -> None:
+    """Apply the rule that pairs rows, if two of the arguments may have labels for them."""
+    labelled = {
+        role: value.frame if isinstance(value, NamedColumns) else value
+        for role, value in given.items()
+        if value is not None and not isinstance(value, str | np.ndarray)
+    }
+    if len(labelled) > 1:
+        refuse_misaligned(labelled)
 
 
 def is_table(X: Any) -> bool:
+    if isinstance(X, NamedColumns):
+        return True
     if isinstance(X, np.ndarray):
         return X.dtype.names is not None
     if hasattr(type(X), "to_frame"):  # a series is a table of one column if it has a name
@@ -135,70 +177,35 @@ def is_table(X: Any) -> bool:
 def open_table(X: Any) -> NamedColumns:
     if isinstance(X, NamedColumns):
         return X
-    if is_instance(X, "pandas", "DataFrame"):
-        return _named(X.columns.tolist(), X.__getitem__, len(X))
+    if (pd := sys.modules.get("pandas")) and isinstance(X, pd.DataFrame):
+        return _named(X, X.columns.tolist(), X.__getitem__, len(X))
     if not is_table(X):
         raise TypeError(
             f"the data must be a data frame or a dict of columns, not {type(X).__name__}"
         )
     if isinstance(X, np.ndarray):
-        return _named(X.dtype.names or (), X.__getitem__, len(X))
-    if isinstance(X, Mapping):
-        return _open_mapping(X)
-    if is_instance(X, "pyarrow", "Table", "RecordBatch"):
-        index = (X.schema.pandas_metadata or {}).get("index_columns", ())
-        X = sys.modules["pyarrow"].table(X).flatten()
-        return _named(X.column_names, X.column, len(X), [n for n in index if isinstance(n, str)])
-    if is_instance(X, "polars", "DataFrame", "Series"):
-        columns = {c.name: c for c in _flattened(X.get_columns() if hasattr(X, "columns") else [X])}
-        return _named(list(columns), columns.__getitem__, len(X))
-    if hasattr(type(X), "to_frame"):
-        return _open_mapping({X.name: X})
-    frame = require("narwhals", "frames").from_native(X, eager_only=True)
-    return _named(frame.columns, lambda name: frame[name].to_native(), len(frame))
-
-
-def _flattened(columns: Iterable[Any]) -> Iterable[Any]:
-    """polars' columns, with the field b of a struct a as the column "a.b", as Arrow names it."""
-    for column in columns:
-        if hasattr(column.dtype, "fields"):
-            yield from _flattened(
-                f.alias(f"{column.name}.{f.name}") for f in column.struct.unnest()
-            )
-        else:
-            yield column
+        return _named(X, X.dtype.names or (), X.__getitem__, len(X))
+    return _open_mapping(X) if isinstance(X, Mapping) else _named(X, *open_frame(X))
 
 
 def _open_mapping(X: Mapping[Any, Any]) -> NamedColumns:
+    """A single value stands for every row."""
     X = {name: as_sequence(name, column) for name, column in X.items()}
-    lengths = {name: len(column) for name, column in X.items() if not is_scalar(column)}
-    n_rows = max(lengths.values(), default=1)
-    for name, length in lengths.items():
-        if length != n_rows:
-            raise ValueError(f"{name!r} has {length} rows, but another column has {n_rows}")
-    refuse_misaligned(X)
-    return _named(list(X), lambda name: X[name] if name in lengths else [X[name]] * n_rows, n_rows)
-
-
-def as_sequence(name: Any, column: Any) -> Any:
-    """The column, unless it is one whose rows have no certain order."""
-    if column is None or type(column) is np.ndarray:
-        return column
-    if isinstance(column, Mapping | Set):
-        raise ValueError(
-            f"{name!r} is a {type(column).__name__}, not a sequence of values. Pass a data frame, "
-            f"or lists, as to_dict('list') gives"
-        )
-    if is_instance(column, "polars", "LazyFrame"):
-        raise ValueError(
-            f"{name!r} is a LazyFrame of its own, whose rows may come in any order. Give the name "
-            f"of a column, or collect the frame first"
-        )
-    return materialise(column) if is_instance(column, "xarray", "DataArray") else column
+    vectors = {name: column for name, column in X.items() if not is_scalar(column)}
+    n_rows = max(map(len, vectors.values()), default=1)
+    for name, vector in vectors.items():
+        if len(vector) != n_rows:
+            raise ValueError(f"{name!r} has {len(vector)} rows, but another column has {n_rows}")
+    refuse_reordered(vectors)
+    return _named(X, X, lambda name: X[name] if name in vectors else [X[name]] * n_rows, n_rows)
 
 
 def _named(
-    labels: Collection[Any], fetch: Callable[[Any], Any], n_rows: int, index: Iterable[str] = ()
+    X: Any,
+    labels: Collection[Any],
+    fetch: Callable[[Any], Any],
+    n_rows: int,
+    index: Iterable[str] = (),
 ) -> NamedColumns:
     by_name = {str(label): label for label in labels}
     if len(by_name) < len(labels):
@@ -206,7 +213,7 @@ def _named(
         raise ValueError(f"the data has more than one column named {name!r}")
     # Arrow and Parquet store pandas' unnamed index under such a name.
     unnamed = [n for n in by_name if n[:2] == "__" and re.fullmatch(r"__index_level_\d+__", n)]
-    return NamedColumns(by_name, fetch, n_rows, {*index, *unnamed})
+    return NamedColumns(X, by_name, fetch, n_rows, {*index, *unnamed})
 
 
 def open_matrix(X: Any) -> Any:
@@ -228,23 +235,25 @@ def as_array(values: Any) -> NDArray[Any]:
         return values
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
-    if is_instance(values, "polars", "Series", "DataFrame") and "Int128" in str(_dtypes(values)):
-        values = values.rows() if hasattr(values, "rows") else values.to_list()  # numpy has none
+    if is_instance(values, "polars", "Series", "DataFrame"):
+        is_frame = hasattr(values, "rows")
+        if "Int128" in str(values.dtypes if is_frame else values.dtype):  # which numpy lacks
+            values = values.rows() if is_frame else values.to_list()
     array = np.asarray(values)
     return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
 
 
-def _dtypes(values: Any) -> Any:
-    return values.dtypes if hasattr(values, "rows") else values.dtype
-
-
 def read_column(column: Any, keep: Keep = None) -> Column:
     """The rows in `keep`. Missing numbers are NaN, and the result may share the caller's memory."""
+    pd = sys.modules.get("pandas")
     if isinstance(column, np.ndarray | list | tuple):
         values = _from_numpy(as_array(column), keep)
-    elif is_instance(column, "pandas", "Series", "Index"):
-        values = _from_pandas(column.array, keep)
-    elif is_instance(column, "pandas.api.extensions", "ExtensionArray"):
+    elif pd and isinstance(column, pd.Series | pd.Index):
+        has_numbers = isinstance(dtype := column.dtype, np.dtype) and dtype.kind in "biuf"
+        values = (
+            _from_numpy(column.values, keep) if has_numbers else _from_pandas(column.array, keep)
+        )
+    elif pd and isinstance(column, pd.api.extensions.ExtensionArray):
         values = _from_pandas(column, keep)
     elif is_instance(column, "pyarrow", "Array", "ChunkedArray"):
         values = _from_arrow(column, keep)
@@ -279,7 +288,10 @@ def as_categorical(column: Column) -> Categorical:
 
 def _unboxed(column: Categorical) -> Column:
     """Python's numbers, such as a database's decimals, and its times are not levels."""
-    levels, gap = column.levels, bool((column.codes < 0).any())
+    levels = column.levels
+    if levels and isinstance(levels[0], str):
+        return column
+    gap = bool((column.codes < 0).any())
     if all(isinstance(level, Real | Decimal | np.bool_) for level in levels):
         numbers = [_from_decimal(v) if isinstance(v, Decimal) else v for v in levels]
         return np.array(numbers + [np.nan] * gap)[column.codes]
@@ -374,3 +386,42 @@ def _from_narwhals(native: Any, keep: Keep) -> Column:
     levels = list(dtype.categories) if declared else series.unique().drop_nulls().to_list()
     codes = series.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int32)
     return Categorical(codes.fill_null(-1).to_numpy(), levels, declared, guessed=dtype == nw.String)
+
+
+def require_numbers(name: str, column: Column) -> NDArray[Any]:
+    if isinstance(column, Categorical):
+        examples = ", ".join(map(repr, column.levels[:3]))
+        raise ValueError(f"{name!r} must hold numbers, but holds text or categories: {examples}")
+    if column.dtype.kind not in "biufO":  # objects have been found to be numbers, such as 10**30
+        raise ValueError(f"{name!r} must hold real numbers, but has type {column.dtype}")
+    return column
+
+
+def checked_matrix(array: Any, names: tuple[str, ...], mask: RowMask) -> Numeric:
+    """A finite copy of a matrix. A dense one has contiguous columns, of float32 where exact."""
+    if isinstance(array, csr_array):
+        require_numbers("X", array.data)
+        matrix = array.astype(np.float64)
+        suspects = np.unique(matrix.indices[~np.isfinite(matrix.data)])[:1]
+        for k in suspects:
+            mask.refuse_missing(names[k], matrix[:, [k]].toarray())
+        return Numeric(matrix, names)
+    narrow = array.dtype.itemsize <= (4 if array.dtype.kind == "f" else 2)
+    matrix = np.array(array, dtype=np.float32 if narrow else np.float64, order="F")
+    if array.dtype.kind in "fO" and np.count_nonzero(np.isfinite(matrix)) < matrix.size:
+        for name, column in zip(names, matrix.T, strict=True):
+            mask.refuse_missing(name, column)
+    return Numeric(matrix, names)
+
+
+def checked_factor(name: str, column: Column, mask: RowMask, is_category: bool) -> Factor:
+    """A column as a covariate. `is_category` says that it was one in training."""
+    column = as_categorical(column) if is_category else column
+    if isinstance(column, Categorical):
+        mask.refuse_missing(name, column)
+        return column
+    if require_numbers(name, column).ndim > 2:
+        raise ValueError(f"{name!r} has {column.ndim} dimensions, but may have two at most")
+    if column.ndim == 2:
+        return checked_matrix(column, tuple(f"{name}[{k}]" for k in range(column.shape[1])), mask)
+    return checked_matrix(column[:, None], (name,), mask)

@@ -14,8 +14,14 @@ from scipy import sparse
 from cytweedie.data.chunk import Chunk, Floats, MemoryRows
 from cytweedie.data.pairing import is_dask, refuse_misaligned
 from cytweedie.design import Design, read_arrays, read_formula
-from cytweedie.design.factors import require_numbers
-from cytweedie.design.tables import NamedColumns, is_table, open_matrix, open_table, read_column
+from cytweedie.design.tables import (
+    NamedColumns,
+    is_table,
+    open_matrix,
+    open_table,
+    read_column,
+    require_numbers,
+)
 from cytweedie.progress import Progress, Setting
 from cytweedie.solver.problem import Model
 

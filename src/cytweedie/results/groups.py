@@ -12,11 +12,11 @@ from scipy import sparse
 
 from cytweedie.data.chunk import Floats
 from cytweedie.data.pairing import column, is_dask, is_scalar, refuse_misaligned
-from cytweedie.design.factors import RowMask
+from cytweedie.design.libraries import as_sequence
 from cytweedie.design.tables import (
     Categorical,
+    RowMask,
     as_categorical,
-    as_sequence,
     is_table,
     open_table,
     read_column,

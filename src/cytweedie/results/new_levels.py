@@ -14,8 +14,7 @@ from pandas.util import hash_array
 from scipy import special
 
 from cytweedie.data.chunk import Floats
-from cytweedie.design.factors import RowMask
-from cytweedie.design.tables import Categorical
+from cytweedie.design.tables import Categorical, RowMask
 from cytweedie.results.prediction import Predictor
 from cytweedie.solver.sums import Indices
 
