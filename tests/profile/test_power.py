@@ -97,3 +97,21 @@ def test_without_inference(mu):
 def test_bad_means(mu, why):
     with pytest.raises((TypeError, ValueError), match=why):
         tw.profile_power(Y, mu)
+
+
+@pytest.mark.parametrize("weights", [None, 2.0])
+def test_a_profile_of_refitted_means_gives_distributions(weights):
+    profile = tw.profile_power(tw.rvs(3, 2, 1.5, size=500, rng=0), lambda p: 3, weights=weights)
+    for each in (profile, profile.without_rows()):
+        law = each.distribution([1, 2], weights)
+        assert law.var() == pytest.approx(profile.phi / (weights or 1) * np.array([1, 2]) ** each.p)
+        if weights:
+            with pytest.raises(ValueError, match="need weights="):
+                each.distribution([1, 2])
+
+
+def test_means_alone_give_no_distribution_if_phi_varies():
+    x = np.linspace(0, 1, 300)
+    profile = tw.GLM(x, tw.rvs(3, np.exp(x), 1.5, rng=0), dispersion=x).profile()
+    with pytest.raises(ValueError, match=r"fit\.distribution\(X\)"):
+        profile.distribution([1, 2])

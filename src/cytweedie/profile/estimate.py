@@ -388,4 +388,6 @@ def build_profile(
         else (found.unadjusted_p if likelihood.adjusted else point.p),
         _doubts=(*doubts, *[SEVERAL_MAXIMA] * found.several_maxima),
         _sandwich=sandwich,
+        _has_weights=problem.coefficients.design.has_weights,
+        _has_dispersion_model=problem.coefficients.design.dispersion is not None,
     )

@@ -138,10 +138,11 @@ class Profile:
     _uncorrected: Callable[[], float] | float  # a second search, which is run only if asked for
     _doubts: tuple[str, ...]  # about the model, as opposed to the shape of its profile
     _sandwich: Sandwich
+    _has_weights: bool
+    _has_dispersion_model: bool
     fit: Fit | None = None
     means_fixed: bool = False
     inference: bool = True  # False where the curve is not a likelihood, so has no interval
-    _had_weights: bool = False  # remembered once the rows are gone
 
     @property
     def resolution(self) -> float:
@@ -160,14 +161,7 @@ class Profile:
         """A copy that holds no rows. Its intervals and tests interpolate between many fits."""
         search = copy.copy(self._search)
         search.detach()
-        return replace(
-            self, _search=search, _uncorrected=self.uncorrected_p, _had_weights=self._has_weights
-        )
-
-    @property
-    def _has_weights(self) -> bool:
-        rows: Any = self._search.likelihood
-        return self._had_weights if rows is None else rows.problem.coefficients.design.has_weights
+        return replace(self, _search=search, _uncorrected=self.uncorrected_p)
 
     def distribution(self, mu: Any, weights: Any = None) -> Tweedie:
         """The distribution around any model's means, with this p, phi and recording.
@@ -181,6 +175,11 @@ class Profile:
         >>> tw.profile_power(counts, 3).distribution([1, 3]).ppf(0.9)
         array([3., 7.])
         """
+        if self._has_dispersion_model:
+            raise ValueError(
+                "phi varies by row in this model, so means alone do not give a distribution; "
+                "use profile.fit.distribution(X)"
+            )
         if weights is None and self._has_weights:
             raise ValueError(
                 "the profile had weights, so these rows need weights=; "
