@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -258,7 +259,9 @@ def test_frequencies_are_repeated_rows_of_one_cluster(data):
 )
 def test_cluster_errors_with_random_terms(data, terms, clusters, nested):
     d = data.assign(y=data.y * np.exp(np.sin(data.town)))
-    fit = F(f"y ~ s(x, k=6) + {terms}", d, clusters=clusters).fit(P)
+    is_thin = terms == "re(few)"  # whose levels each meet one or two towns
+    with pytest.warns(tw.TweedieWarning, match="one or two") if is_thin else nullcontext():
+        fit = F(f"y ~ s(x, k=6) + {terms}", d, clusters=clusters).fit(P)
     X, scores, expected, observed, S = dense_parts(fit, d)
     b = np.array([name.startswith(nested) for name in fit.names])
     H, G = gram(X, observed) + S, d[clusters].nunique()
@@ -267,7 +270,9 @@ def test_cluster_errors_with_random_terms(data, terms, clusters, nested):
     meat = sums.T @ sums * G / (G - 1) * (len(d) - 1) / (len(d) - k) + S * ~b
     cov = linalg.solve(H, linalg.solve(H, meat).T)
     cov[np.ix_(b, b)] += np.linalg.inv(H[np.ix_(b, b)])
-    assert_same_covariance(fit.cov, cov, 1e-4)
+    known = np.isfinite(fit.coef_se)
+    assert known[: 6 if is_thin else None].all()
+    assert_same_covariance(*(x[np.ix_(known, known)] for x in (fit.cov, cov)), 1e-4)
 
 
 @pytest.mark.parametrize("term", ["C(g)", "re(g)"])
@@ -297,11 +302,57 @@ def test_a_profiles_summary_is_as_brief_as_a_fits(data):
 
 def test_too_few_clusters_give_no_test(data):
     model = F("y ~ x + C(town)", data, clusters="town")
-    for tests in (model.term_tests(P), model.fit(P).term_tests()):
+    with pytest.warns(tw.TweedieWarning, match="one or two clusters"):
+        fit = model.fit(P)
+    for tests in (model.term_tests(P), fit.term_tests()):
         assert np.isnan(tests["statistic"]).tolist() == [False, True]
         assert "too few clusters" in tests["note"][1]
     with pytest.raises(ValueError, match="would ignore the clusters"):
         model.fit(P, cov="ml")
+
+
+def test_fixed_effects_of_the_clusters_have_no_errors(data, tmp_path):
+    sm = pytest.importorskip("statsmodels.api")
+    with pytest.warns(tw.TweedieWarning, match=r"errors of Intercept, C\(g\)\[T.1\], .* are NaN"):
+        F("y ~ C(g) + z", data, clusters="g").fit(P).save(tmp_path / "fit.json")
+    fit = tw.load(tmp_path / "fit.json")
+    theirs = sm.GLM(data.y.to_numpy(), fit.design(data), sm.families.Tweedie(var_power=P)).fit(
+        fit.coef, cov_type="cluster", cov_kwds={"groups": data.g.to_numpy()}, tol=1e-13
+    )
+    assert_allclose(fit.coef_se, np.r_[np.full(60, np.nan), theirs.bse[-1]], rtol=1e-5)
+    assert np.isfinite(fit.cov).sum() == 1
+    with pytest.warns(tw.TweedieWarning, match="one or two clusters"):
+        assert np.isnan(fit.predict_interval(data)).all()
+    with pytest.warns(tw.TweedieWarning, match="one or two clusters"):
+        assert np.isnan(fit.predict_total(data)["se"]).all()
+    with pytest.raises(ValueError, match="one or two clusters"):
+        fit.simulate(data, uncertainty=True)
+
+
+@pytest.mark.parametrize("terms", ["z + t", "z + t + re(g)", "z + z:t"])
+def test_a_treatment_of_one_cluster_has_no_error_and_no_test(data, terms):
+    d = data.assign(t=1.0 * (data.g == 7))
+    model = F(f"y ~ {terms}", d, clusters="g", dispersion="~ t")
+    with pytest.warns(tw.TweedieWarning, match="errors of (z:)?t.* are NaN"):
+        fit = model.fit(P)
+    assert np.isnan(fit.coef_se[:3]).tolist() == [False, False, True]
+    assert np.isnan(fit.dispersion.coef_se).tolist() == [False, True]
+    for tests in (model.term_tests(P), fit.term_tests()):
+        assert np.isnan(tests["p_value"][:2]).tolist() == [False, True]
+    assert np.isfinite(fit.predict_interval(d[d.t == 0])).all()
+
+
+def test_a_mean_of_few_clusters_has_students_interval():
+    """With like clusters it is the one-sample t test of their means, here from scipy."""
+    g = np.arange(400) // 10
+    d = pd.DataFrame({"g": g, "t": g < 5, "y": tw.rvs(1.1, 1, P, size=400, rng=0)})
+    fit = F("y ~ 0 + C(t)", d, clusters="g", link="identity").fit(P)
+    row, theirs = fit.table().to_pandas().iloc[1], stats.ttest_1samp(d.groupby("g").y.mean()[:5], 0)
+    # statsmodels' small-sample factor widens ours by 1%.
+    half = np.diff(theirs.confidence_interval())[0] / 2
+    assert row.high - row.coef == pytest.approx(half, rel=0.02)
+    assert row.p_value == pytest.approx(theirs.pvalue, rel=0.1)
+    assert fit.predict_interval({"t": [True]})[1] == pytest.approx(row.high)
 
 
 def test_the_cluster_robust_score_test(data):

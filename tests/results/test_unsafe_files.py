@@ -310,7 +310,8 @@ def test_damage_is_never_a_crash(name, version, tmp_path):
 @pytest.mark.parametrize("formula", ["y ~ a + s(x, k=4) + re(k)", "y ~ te(x, np.log(z), k=3)"])
 def test_damage_to_a_richer_fit_is_never_a_crash(formula, tmp_path):
     model = tw.GLM.from_formula(formula, DATA, dispersion="~ b + center(z)", clusters="a")
-    model.fit(1.5).save(path := tmp_path / "whole.json")
+    with warnings.catch_warnings(action="ignore"):  # a's levels are the clusters
+        model.fit(1.5).save(path := tmp_path / "whole.json")
     X, rng = DATA[:20].assign(k=np.arange(20)), np.random.default_rng(0)
     survives_damage(json.loads(path.read_text()), rng, 150, X, tmp_path)
 

@@ -80,7 +80,8 @@ def build_fit(
     scale = pearson_phi if cov == "pearson" else working
     if cov == "cluster":
         edf = edf if design.penalties else np.ones(len(point.beta))
-        covariance = richer.cluster_covariance(problem, factor, raw, p, working, edf)
+        expected = active.matrix(sums.products)
+        covariance = richer.cluster_covariance(problem, factor, expected, raw, p, working, edf)
     elif design.penalties:
         meat = active.matrix(robust[0].products if robust else scale * sums.products)
         covariance = richer.with_prior(problem, factor, meat, working)

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from cytweedie.data.chunk import Chunk, Columns, Floats
-from cytweedie.results.covariance import NUMBERS_AT_ONCE, Covariance
+from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
+from cytweedie.results.covariance import (
+    NEGLIGIBLE_SHORTFALL,
+    NUMBERS_AT_ONCE,
+    Covariance,
+    Shortfall,
+)
 from cytweedie.solver.arrowhead import ArrowheadFactor, ArrowheadMatrix
 from cytweedie.solver.identify import Mask
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.sums import LinearPredictor
+from cytweedie.solver.sums import ActiveColumns, LinearPredictor
 
 # Clusters that span several levels of the largest category make the covariance dense. With this
 # many coefficients it takes 72 MB and a second. Beyond, the entries between levels are left out.
 MOST_LINKED = 3000
+# The shortfall is a sum over directions in the coefficients. It is exact for up to this many, and
+# beyond that good to a quarter of itself. Large problems make do with as few as 8, and a half.
+MOST_DIRECTIONS, FEWEST_DIRECTIONS = 32, 8
+# Clusters whose leverage is below this add less than it to any shortfall, all together.
+LEAST_LEVERAGE = NEGLIGIBLE_SHORTFALL / 5
+
+# The columns of a linear predictor in some rows, and each row's information on it.
+Weigh = Callable[[Chunk], tuple[Columns, Floats]]
 
 
 @dataclass(frozen=True)
@@ -51,11 +66,11 @@ class ClusterScores:
     def n_clusters(self) -> int:
         return int(np.count_nonzero(self.sizes))
 
-    def small_sample_factor(self, n_rows: float, n_coefficients: float) -> float:
-        """That of statsmodels and Stata."""
+    def small_sample_factor(self, for_rows: float) -> float:
+        """That of statsmodels and Stata, where `for_rows` is (n - 1) / (n - k)."""
         if self.n_clusters < 2:
             raise ValueError("only one of the clusters has rows whose mean is not zero")
-        return self.n_clusters / (self.n_clusters - 1) * (n_rows - 1) / (n_rows - n_coefficients)
+        return self.n_clusters / (self.n_clusters - 1) * for_rows
 
 
 def mean_scores(
@@ -67,6 +82,14 @@ def mean_scores(
         scores = np.where(chunk.y == mu, 0, (chunk.y - mu) * mu ** (1 - link - p) / (link or 1))
     scores = scores if chunk.weights is None else scores * chunk.weights
     return ClusterScores.of(chunk, chunk.columns, linear, scores, n_clusters)
+
+
+def mean_weights(
+    linear: LinearPredictor, raw: Floats, p: float, chunk: Chunk
+) -> tuple[Columns, Floats]:
+    """A `Weigh` of the expected information, at phi = 1."""
+    weights = linear.means(chunk, raw) ** (2 - 2 * linear.link - p) / (linear.link or 1) ** 2
+    return chunk.columns, weights if chunk.weights is None else weights * chunk.weights
 
 
 def nested_levels(problem: Problem, scores: ClusterScores) -> Mask:
@@ -121,3 +144,74 @@ def clustered(
     inner = bread.sandwich(meat.plus_diagonal(prior)).inner
     inner = ArrowheadMatrix(inner.corner + corner, inner.cross, inner.tail + tail)
     return Covariance(inner, bread.multipliers, is_partial=links_levels)
+
+
+def shortfall(
+    rows: Rows,
+    weigh: Weigh,
+    linear: LinearPredictor,
+    active: ActiveColumns,
+    information: ArrowheadFactor,
+    scores: ClusterScores,
+    nested: Mask,
+    factor: float,
+) -> Shortfall | None:
+    """None if it is negligible for every combination of the coefficients.
+
+    With V = the sum of d d' over some directions, the sum of H_g V H_g is the meat of the scores
+    H_g d. So it takes the form, and the memory, of the sandwich itself.
+    """
+    n_directions = 8 * NUMBERS_AT_ONCE // (scores.sums.nnz + 1)
+    n_directions = min(max(n_directions, FEWEST_DIRECTIONS), MOST_DIRECTIONS, len(nested))
+    directions = active.to_raw(_directions(information, nested, n_directions)).T.copy()
+    args = (weigh, linear, directions, len(scores.sizes))
+    is_large = rows.reduce(_leverages, *args) > LEAST_LEVERAGE
+    if not is_large.any():
+        return None
+    absorbed = rows.reduce(_absorbed_scores, *args, is_large)[:, active.raw]
+    lost = clustered(information, absorbed, np.zeros(len(nested)), nested, 0.0)
+    whole = Covariance.inverse_of(information)
+    if not lost.is_partial and len(lost.inner.tail) == len(whole.inner.tail):
+        most, a, b = 1 - (1 - NEGLIGIBLE_SHORTFALL) / factor, whole.inner, lost.inner
+        if ArrowheadMatrix(most * a.corner - b.corner, -b.cross, most * a.tail - b.tail).factor():
+            return None
+    return Shortfall(lost, whole, factor)
+
+
+def _directions(information: ArrowheadFactor, nested: Mask, n: int) -> Floats:
+    """n columns whose outer products add up to the inverse; on average, if they are too few.
+
+    Nested levels only follow the other coefficients, as in the marginal model.
+    """
+    r, root = len(information.root), information.root
+    units = np.random.default_rng(0).choice([-1.0, 1.0], (len(nested), n)) / math.sqrt(n or 1)
+    units[:n] = np.eye(n)
+    own = root[:, nested[:r]]
+    top = np.linalg.solve(root, units[:r] - own @ np.linalg.solve(own.T @ own, own.T @ units[:r]))
+    levels = units[r:] * (~nested[r:] / np.sqrt(information.tail))[:, None]
+    return np.concatenate([top, levels - information.multipliers @ top])
+
+
+def _leverages(
+    chunk: Chunk, weigh: Weigh, linear: LinearPredictor, directions: Floats, n_clusters: int
+) -> Floats:
+    columns, weights = weigh(chunk)
+    leverages = weights * sum(linear.evaluate(columns, None, d) ** 2 for d in directions)
+    leverages *= 1 if chunk.frequencies is None else chunk.frequencies
+    return np.bincount(chunk.extra["clusters"].astype(np.intp), leverages, n_clusters).astype(float)
+
+
+def _absorbed_scores(
+    chunk: Chunk,
+    weigh: Weigh,
+    linear: LinearPredictor,
+    directions: Floats,
+    n_clusters: int,
+    is_large: Mask,
+) -> sparse.csr_array:
+    """H_g d, in a row for each direction and each cluster of large leverage."""
+    chunk = chunk.take(np.flatnonzero(is_large[chunk.extra["clusters"].astype(np.intp)]))
+    columns, weights = weigh(chunk)
+    moves = (weights * linear.evaluate(columns, None, d) for d in directions)
+    parts = [ClusterScores.of(chunk, columns, linear, x, n_clusters).sums[is_large] for x in moves]
+    return sparse.vstack(parts, format="csr")

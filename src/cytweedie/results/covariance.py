@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from scipy.linalg import lapack
 
 from cytweedie.data.chunk import Floats
@@ -15,6 +16,28 @@ from cytweedie.solver.arrowhead import ALIASED, ArrowheadFactor, ArrowheadMatrix
 NUMBERS_AT_ONCE = 1 << 20  # 8 MB of working space
 # Picking out one entry of a matrix costs about this many of a matrix product's operations.
 COST_OF_AN_ENTRY = 30
+# A cluster sandwich misses 1 / m of the variance of a mean of m like clusters. From 20 clusters up,
+# normal intervals of 95% still cover 93%. Under 2.5 there is about one degree of freedom, or none.
+NEGLIGIBLE_SHORTFALL, MOST_SHORTFALL = 1 / 20, 1 / 2.5
+TOO_FEW_CLUSTERS = (
+    "one or two clusters determine them, and a cluster's own residuals hide its error"
+)
+
+
+class Shortfall(NamedTuple):
+    """What a cluster sandwich misses on average, if the rows are as the model says.
+
+    The estimates absorb part of each cluster's score: all of it, for a coefficient that only that
+    cluster informs. With H_g the cluster's information and V = `whole` the model's covariance,
+    `lost` is V (sum of H_g V H_g) V (Bell and McCaffrey 2002).
+    """
+
+    lost: Covariance
+    whole: Covariance
+    factor: float  # (n - 1) / (n - k), by which the sandwich has already been raised
+
+    def share(self, lost: Floats, whole: Floats) -> Floats:
+        return 1 - self.factor * (1 - lost / np.where(whole > 0, whole, np.inf))
 
 
 @dataclass(frozen=True)
@@ -33,6 +56,7 @@ class Covariance:
     inner: ArrowheadMatrix
     multipliers: Floats
     is_partial: bool = False  # whether levels are correlated even so, by amounts that are not kept
+    shortfall: Shortfall | None = None  # of a cluster sandwich, unless it is negligible throughout
 
     @staticmethod
     def of_dense(matrix: Floats) -> Covariance:
@@ -71,8 +95,15 @@ class Covariance:
     def diagonal(self) -> Floats:
         return self._entries().diagonal()
 
+    def shortfalls(self, x: sparse.csr_array) -> Floats:
+        """The share of each row's variance that is missing, or 0 if that is negligible."""
+        if (own := self.shortfall) is None:
+            return np.zeros(x.shape[0])
+        shares = own.share(own.lost.variances(x), own.whole.variances(x))
+        return np.where(shares > NEGLIGIBLE_SHORTFALL, shares, 0)
+
     def variances(self, x: sparse.csr_array) -> Floats:
-        """The diagonal of x cov x'."""
+        """The diagonal of x cov x', with NaN where too few clusters determine it."""
         entries, r = self._entries(), len(self.inner.corner)
         columns = np.concatenate([entries.corner, 2 * entries.cross])
         variances = x[:, r:].power(2) @ entries.tail
@@ -89,7 +120,13 @@ class Covariance:
                 first = part[:, :r].toarray()
                 product = first @ columns[:r] + part[:, r:] @ columns[r:]
                 variances[start : start + step] += np.einsum("ni,ni->n", product, first)
-        return np.maximum(variances, 0)
+        return np.where(self.shortfalls(x) > MOST_SHORTFALL, np.nan, np.maximum(variances, 0))
+
+    def half_widths(self, x: sparse.csr_array, z: float, added: Floats | float = 0.0) -> Floats:
+        """Of intervals with the level of the normal score z. `added` is a known variance."""
+        return np.sqrt(
+            critical_values(z, self.shortfalls(x)) ** 2 * self.variances(x) + z * z * added
+        )
 
     def _in_inner_terms(self, x: sparse.csr_array) -> tuple[Floats, sparse.csr_array]:
         """x U, cut after the corner."""
@@ -113,6 +150,9 @@ class Covariance:
             first, levels = self._in_inner_terms(x[start : start + step])
             shared = np.einsum("ni,ni->n", first @ inner.corner + 2 * levels @ inner.cross, first)
             variances[start : start + step] = shared + levels.power(2) @ inner.tail
+        if (own := self.shortfall) is not None:
+            shares = own.share(own.lost.variances_of_sums(x), own.whole.variances_of_sums(x))
+            variances[shares > MOST_SHORTFALL] = np.nan
         return np.maximum(variances, 0)
 
     def draw(self, size: int, rng: np.random.Generator) -> Floats:
@@ -168,6 +208,33 @@ class Covariance:
         gaps = values[others] - first[others] @ corner[:, 0]
         rest = _inverse_form(first[others] @ spread @ first[others].T, gaps)
         return float(np.vdot(best, factor.solve(best))) + rest
+
+
+def freedom(shortfalls: Floats) -> Floats:
+    """The degrees of freedom of a variance from like clusters: one less than their number."""
+    with np.errstate(divide="ignore"):
+        return 1 / np.minimum(shortfalls, MOST_SHORTFALL) - 1
+
+
+def critical_values(z: float, shortfalls: Floats) -> Floats:
+    """In standard errors: z, or where clusters are few, Student's t for the unbiased variance."""
+    values, few = np.full(len(shortfalls), z), shortfalls > 0
+    df = freedom(shortfalls[few])
+    values[few] = -special.stdtrit(df, special.ndtr(-z)) * np.sqrt(1 + 1 / df)
+    return values
+
+
+def p_values(statistics: Floats, q: Floats | int, df: Floats) -> Floats:
+    """Of Wald statistics on q coefficients, whose covariance has df degrees of freedom.
+
+    By Hotelling's distribution, after removing the bias that `critical_values` removes.
+    """
+    found = special.chdtrc(q, statistics)
+    if np.isinf(df).all():
+        return found
+    with np.errstate(invalid="ignore", divide="ignore"):
+        exact = special.fdtrc(q, df - q + 1, statistics * (df - q + 1) / (q * (df + 1)))
+    return np.where(np.isinf(df), found, exact)
 
 
 def _inverse_form(matrix: Floats, values: Floats) -> float:

@@ -68,7 +68,8 @@ class Fit:
         At p = 1 the log-likelihood is Poisson's, and NaN unless the responses are counts.
     names, coef, coef_se, cov
         In the design's order, the intercept first. An aliased coefficient is NaN. One with no
-        finite estimate is inf or -inf, or NaN if it has no one limit.
+        finite estimate is inf or -inf, or NaN if it has no one limit. With clusters, the error of
+        one that only a cluster or two determine is NaN.
     n_rows, n_left_out, df_model : number
         Rows used, with their frequencies; rows of zero weight or frequency; the number of
         estimated coefficients, or their effective number under a penalty. Levels in `all_zero`
@@ -157,7 +158,7 @@ class Fit:
                 "use coef_se, predict_interval or predict_total"
             )
         cov = self._covariance.dense(self._coefficients.matrix()[:, self._coefficients.raw])
-        unknown = ~np.isfinite(self.coef)
+        unknown = np.isnan(self.coef_se)
         cov[unknown] = cov[:, unknown] = np.nan
         return cov
 
@@ -239,8 +240,11 @@ class Fit:
         return plot_term(*estimates, name, normal_score(level), ax)
 
     def _notes(self) -> list[str]:
-        of_phi = [] if self.dispersion is None else self.dispersion._coefficients.notes()
-        return self._coefficients.notes() + [f"In the dispersion model: {x}" for x in of_phi]
+        notes = tables.notes(self._coefficients, self._covariance)
+        if self.dispersion is not None:
+            of_phi = tables.notes(self.dispersion._coefficients, self.dispersion._covariance)
+            notes += [f"In the dispersion model: {note}" for note in of_phi]
+        return notes
 
     def _brief(self) -> tuple[dict[str, str], Table]:
         """For summaries: a line for each of a richer model's parts, and the other coefficients."""

@@ -22,6 +22,8 @@ from cytweedie.design.tables import (
     read_column,
 )
 from cytweedie.display import Table
+from cytweedie.errors import warn
+from cytweedie.results.covariance import TOO_FEW_CLUSTERS
 from cytweedie.results.prediction import Parameters, Predictor
 
 
@@ -184,6 +186,8 @@ def totals(fit: Parameters, X: Any, by: Any, *vectors: Any) -> Table:
     sums = groups.sums if names or groups.keys else sparse.csr_array((1, groups.sums.shape[1]))
     total, process = sums[:, :2].toarray().T
     estimation: Floats = fit.covariance.variances_of_sums(sums[:, 2:])
+    if fit.covariance.shortfall is not None and np.isnan(estimation).any():
+        warn([f"The errors of some totals are NaN: {TOO_FEW_CLUSTERS}."])
     if any(fit.random_variances.values()):
         new, places = add_up(_new_level_sums), {key: k for k, key in enumerate(groups.keys)}
         owners = np.array([places[key[:-2]] for key in new.keys], int)

@@ -53,7 +53,7 @@ def plot_term(
     def effects(columns: Any) -> tuple[Floats, Floats]:
         """The term's values, and half the widths of their intervals."""
         x = sparse.csr_array(columns) @ estimated[term.positions]
-        return x @ beta, z * np.sqrt(covariance.variances(x))
+        return x @ beta, covariance.half_widths(x, z)
 
     if ax is None:
         ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
@@ -90,7 +90,7 @@ def _surface(ax: Any, grids: Any, values: Floats, widths: Floats, scale: str) ->
     """It is hatched where its interval includes 0, as it does far from the data."""
     values, widths = (each.reshape(grids[0].shape) for each in (values, widths))
     # Wild corners without data would otherwise take all the colours.
-    reach = np.abs(values[widths <= 2 * np.median(widths)]).max() or 1.0
+    reach = np.abs(values[~(widths > 2 * np.median(widths))]).max() or 1.0
     ticker = require("matplotlib.ticker", "plot")
     steps = ticker.MaxNLocator(14, symmetric=True).tick_values(-reach, reach)
     filled = ax.contourf(*grids, values, steps, cmap="RdBu_r", extend="both")

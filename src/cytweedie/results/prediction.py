@@ -13,7 +13,8 @@ from cytweedie.data.pairing import is_scalar
 from cytweedie.distribution.deviance import unit_deviance
 from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
-from cytweedie.results.covariance import NUMBERS_AT_ONCE, Covariance
+from cytweedie.errors import warn
+from cytweedie.results.covariance import NUMBERS_AT_ONCE, TOO_FEW_CLUSTERS, Covariance
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.identify import Mask, depths
 from cytweedie.solver.problem import CoefficientMap
@@ -165,19 +166,24 @@ class Predictor:
         """Sparse, with a column for each estimated coefficient."""
         return self.linear.matrix(self.columns.take(rows))[:, self.fit.coefficients.raw]
 
-    def eta_variance(self) -> Floats:
-        variance = np.empty(len(self.eta))
-        for rows in self.slices():
-            variance[rows] = self.fit.covariance.variances(self.matrix(rows))
+    def half_widths(self, z: float) -> Floats:
+        """Of the linear predictor's intervals; NaN where too few clusters determine it."""
+        of_new_levels, widths = np.zeros((2, len(self.eta)))
         for k, is_new in self.in_new_levels().items():
-            variance[is_new] += self.fit.random_variances[k]
-        return variance
+            of_new_levels[is_new] += self.fit.random_variances[k]
+        for rows in self.slices():
+            widths[rows] = self.fit.covariance.half_widths(
+                self.matrix(rows), z, of_new_levels[rows]
+            )
+        return widths if self.depth is None else np.where(self.depth > 0, 0, widths)
 
     def interval(self, z: float) -> Floats:
         """Wald's on the scale of the link; for a mean of 0, the likelihood ratio's."""
         self.mean()
-        fit = self.fit
-        ends = self.eta[:, None] + np.sqrt(self.eta_variance())[:, None] * [-z, z]
+        fit, widths = self.fit, self.half_widths(z)
+        if fit.covariance.shortfall is not None and np.isnan(widths).any():
+            warn([f"The intervals of some means are NaN: {TOO_FEW_CLUSTERS}."])
+        ends = self.eta[:, None] + widths[:, None] * [-1, 1]
         if self._needs_positive_eta:
             ends = np.maximum(ends, 0)
         ends = np.sort(inverse_link(ends, self.linear.link), axis=1)
@@ -226,6 +232,9 @@ class Predictor:
 
     def _perturbed_means(self, errors: Floats, effects: Any) -> Floats:
         self.mean()
+        if self.fit.covariance.shortfall is not None:
+            unknown = np.isnan(self.half_widths(1.0))
+            self._refuse(unknown, "the uncertainty is unknown for", f": {TOO_FEW_CLUSTERS}")
         eta = np.tile(self.eta, (errors.shape[1], 1))
         if effects is not None:
             eta += effects(self)

@@ -7,14 +7,24 @@ mean, so that the penalty is phi times the precision of the coefficients' prior.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from cytweedie.data.chunk import Chunk, Floats, Rows
+from cytweedie._kernels.requests import Sum
+from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import ConvergenceError
-from cytweedie.results.clusters import ClusterScores, clustered, mean_scores, nested_levels
+from cytweedie.results.clusters import (
+    ClusterScores,
+    clustered,
+    mean_scores,
+    mean_weights,
+    nested_levels,
+    shortfall,
+)
 from cytweedie.results.covariance import Covariance
 from cytweedie.results.dispersion import Dispersion, log_phi_scores
 from cytweedie.results.tables import TermEstimate
@@ -34,12 +44,16 @@ def prior_penalty(problem: Problem) -> Floats:
     return problem.penalty.diagonal
 
 
+def _factor(information: ArrowheadMatrix) -> ArrowheadFactor:
+    if (factor := information.factor()) is None:
+        raise ConvergenceError("the information is singular to working precision")
+    return factor
+
+
 def freedoms(problem: Problem, information: ArrowheadMatrix) -> Floats:
     """Each coefficient's effective degrees of freedom, from the unpenalised information."""
     penalty = prior_penalty(problem)
-    factor = information.plus_diagonal(penalty).factor()
-    if factor is None:
-        raise ConvergenceError("the information is singular to working precision")
+    factor = _factor(information.plus_diagonal(penalty))
     return np.clip(1 - factor.inverse_entries().diagonal() * penalty, 0, 1)
 
 
@@ -69,18 +83,32 @@ def with_prior(
 def cluster_covariance(
     problem: Problem,
     information: ArrowheadFactor,
+    expected: ArrowheadMatrix,
     raw: Floats,
     p: float,
     phi: float,
     edf: Floats | None,
 ) -> Covariance:
-    """With the small-sample factor if `edf` is given."""
+    """With the small-sample factor if `edf` is given. `expected` has no penalty in it."""
     n_clusters = problem.coefficients.design.n_clusters
     scores = problem.rows.reduce(mean_scores, problem.linear, raw, p, n_clusters)
     nested, sums = nested_levels(problem, scores), scores.sums[:, problem.active.raw]
+    for_rows = 1.0
     if edf is not None:
-        sums *= math.sqrt(scores.small_sample_factor(problem.summary.count, edf[~nested].sum()))
-    return clustered(information, sums, prior_penalty(problem), nested, phi)
+        for_rows = _for_rows(problem, edf[~nested].sum())
+        sums *= math.sqrt(scores.small_sample_factor(for_rows))
+    if problem.penalty is not None:
+        expected = problem.penalty.added_to(expected)
+    weigh = partial(mean_weights, problem.linear, raw, p)
+    columns = (weigh, problem.linear, problem.active, _factor(expected))
+    return replace(
+        clustered(information, sums, prior_penalty(problem), nested, phi),
+        shortfall=shortfall(problem.rows, *columns, scores, nested, for_rows),
+    )
+
+
+def _for_rows(problem: Problem, n_coefficients: float) -> float:
+    return float((problem.summary.count - 1) / (problem.summary.count - n_coefficients))
 
 
 def with_prior_weights(problem: Problem, point: ProfilePoint, rows: Rows) -> Rows:
@@ -106,11 +134,23 @@ def fitted_dispersion(
     rows = with_prior_weights(problem, point, problem.rows)
     means = (problem.linear, problem.active.to_raw(point.beta))
     meat = rows.reduce(_dispersion_scores, fitted, *means, n_clusters, (point.p, method, recording))
+    missed = None
     if n_clusters:
-        factor = meat.small_sample_factor(problem.summary.count, len(raw))
-        meat = factor * (meat.sums.T @ meat.sums)
+        for_rows, linear = _for_rows(problem, len(raw)), own.linear
+        (sums,) = linear.add_up(
+            own.rows, [linear.request(Sum.EXPECTED, 1.5, np.zeros(own.active.n_raw))]
+        )
+        columns = (_equal_weights, linear, own.active, _factor(own.active.matrix(sums.products)))
+        missed = shortfall(rows, *columns, meat, np.zeros(len(raw), bool), for_rows)
+        meat = meat.small_sample_factor(for_rows) * (meat.sums.T @ meat.sums)
     robust = bread @ sparse.csr_array(meat)[raw][:, raw].toarray() @ bread
-    return Dispersion(own.coefficients, components.dispersion, Covariance.of_dense(robust))
+    return replace(fitted, _covariance=replace(Covariance.of_dense(robust), shortfall=missed))
+
+
+def _equal_weights(chunk: Chunk) -> tuple[Columns, Floats]:
+    """A row's information on log phi is about a half, or less if it is mostly zero."""
+    assert chunk.dispersion is not None
+    return chunk.dispersion, np.ones(len(chunk.y))
 
 
 def _dispersion_scores(

@@ -130,13 +130,14 @@ def _with_sandwich(null: Problem, point: ProfilePoint, both: Problem, sums: Desi
     design, active, raw = both.coefficients.design, both.active, null.active.to_raw(point.beta)
     penalty = null.active.to_raw(richer.prior_penalty(null))[active.raw]
     both = replace(both, penalty=Penalty(penalty))
-    factor = active.matrix(sums.products).plus_diagonal(penalty).factor()
+    expected = active.matrix(sums.products)
+    factor = expected.plus_diagonal(penalty).factor()
     if factor is None:
         raise ConvergenceError("the information is singular to working precision")
     step = factor.solve(active.scores(sums.products)[:, :1] - (penalty * raw[active.raw])[:, None])
     phi = math.exp(point.working_log_phi) if design.penalties else 1.0
     if design.n_clusters:
-        covariance = richer.cluster_covariance(both, factor, raw, point.p, phi, None)
+        covariance = richer.cluster_covariance(both, factor, expected, raw, point.p, phi, None)
     else:
         edf = richer.freedoms(null, null.active.matrix(sums.products)).sum()
         meat = active.matrix(sums.pearson / (null.summary.count - edf) * sums.products)

@@ -23,7 +23,7 @@ from cytweedie.design import saved_values as values
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import warn
 from cytweedie.results import version_1
-from cytweedie.results.covariance import Covariance
+from cytweedie.results.covariance import Covariance, Shortfall
 from cytweedie.results.tables import TermEstimate
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.arrowhead import ArrowheadMatrix
@@ -125,20 +125,13 @@ def _predictor_to_json(
     groups: ZeroGroups | None = None,
 ) -> dict[str, Any]:
     """The linear predictor of the mean, or of log phi."""
-    inner, multipliers = covariance.inner, covariance.multipliers
     return {
         "link": coefficients.linear.link,
         "centres": coefficients.linear.centres,
         "constant": coefficients.constant,
         "estimated": coefficients.positions,
         "coef": beta,
-        "covariance": {
-            "corner": [row[: k + 1] for k, row in enumerate(inner.corner)],
-            "cross": inner.cross if inner.cross.any() else None,
-            "tail": inner.tail,
-            "multipliers": multipliers,
-            "partial": covariance.is_partial,
-        },
+        "covariance": _covariance_to_json(covariance),
         "unseen": list(coefficients.unseen.items()),
         "aliasing": coefficients.aliasing and _probe_to_json(coefficients.aliasing),
         "all_zero": {
@@ -153,6 +146,21 @@ def _predictor_to_json(
             and {"keys": groups.keys, "exposures": groups.exposures, "depths": groups.depths},
         },
     }
+
+
+def _covariance_to_json(covariance: Covariance) -> dict[str, Any]:
+    inner = covariance.inner
+    saved: dict[str, Any] = {
+        "corner": [row[: k + 1] for k, row in enumerate(inner.corner)],
+        "cross": inner.cross if inner.cross.any() else None,
+        "tail": inner.tail,
+        "multipliers": covariance.multipliers,
+        "partial": covariance.is_partial,
+    }
+    if covariance.shortfall is not None:
+        lost, whole = map(_covariance_to_json, covariance.shortfall[:2])
+        saved["shortfall"] = {"lost": lost, "whole": whole, "factor": covariance.shortfall.factor}
+    return saved
 
 
 def _plain(figure: Any) -> Any:
@@ -305,7 +313,12 @@ def _covariance(saved: Any, coefficients: CoefficientMap) -> Covariance:
     cross = np.zeros((m, r)) if saved["cross"] is None else matrix(saved["cross"], "cross")
     is_partial = values.of_type(saved["partial"], bool, "partial")
     values.check(coefficients.design.n_clusters or not is_partial, "partial")
-    return Covariance(ArrowheadMatrix(corner, cross, tail), multipliers, is_partial)
+    shortfall = None
+    if (own := saved.get("shortfall")) is not None:
+        values.check(_is_positive(own["factor"]), "shortfall")
+        lost, whole = (_covariance(own[name], coefficients) for name in ("lost", "whole"))
+        shortfall = Shortfall(lost, whole, own["factor"])
+    return Covariance(ArrowheadMatrix(corner, cross, tail), multipliers, is_partial, shortfall)
 
 
 def _zero_groups(saved: Any) -> ZeroGroups:

@@ -12,8 +12,16 @@ from scipy import special
 
 from cytweedie.data.chunk import Floats
 from cytweedie.design import Design
-from cytweedie.display import Table
-from cytweedie.results.covariance import Covariance
+from cytweedie.display import Table, listing
+from cytweedie.results.covariance import (
+    MOST_SHORTFALL,
+    NEGLIGIBLE_SHORTFALL,
+    TOO_FEW_CLUSTERS,
+    Covariance,
+    critical_values,
+    freedom,
+    p_values,
+)
 from cytweedie.solver.problem import CoefficientMap
 
 # A coefficient's name or a cell's label, a remark on it, a value and its standard error.
@@ -40,6 +48,18 @@ def normal_score(level: float) -> float:
 def standard_errors(coefficients: CoefficientMap, covariance: Covariance) -> Floats:
     """Those of `CoefficientMap.of_remaining_rows`."""
     return np.sqrt(covariance.variances(coefficients.matrix()[:, coefficients.raw]))
+
+
+def notes(coefficients: CoefficientMap, covariance: Covariance) -> list[str]:
+    found = coefficients.notes()
+    if covariance.shortfall is not None:
+        unknown = np.flatnonzero(np.isnan(standard_errors(coefficients, covariance)))
+        if names := [coefficients.design.names[k] for k in unknown]:
+            found.append(
+                f"The standard errors of {listing(names)} are NaN: {TOO_FEW_CLUSTERS}. In place "
+                "of a fixed effect for each cluster, use re()."
+            )
+    return found
 
 
 def _base_levels(coefficients: CoefficientMap) -> dict[int, str]:
@@ -143,11 +163,14 @@ def coefficient_table(
     rows += _exceptions(coefficients, beta, errors, set(bases.values()))
 
     coef, se = np.array([row[2:] for row in rows]).reshape(-1, 2).T
-    low, high = coef - z * se, coef + z * se
+    shortfalls = covariance.shortfalls(coefficients.matrix()[:, coefficients.raw])
+    by_name = dict(zip(coefficients.design.names, shortfalls, strict=True))
+    shortfalls = np.array([by_name.get(row[0], 0.0) for row in rows])
+    low, high = coef + [[-1], [1]] * (critical_values(z, shortfalls) * se)
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
         names = [f"{name} ({remark})" if remark else name for name, remark, *_ in rows]
         table = Table(name=names, coef=coef, se=se, z=coef / se)
-        table.update(p_value=2 * special.ndtr(-np.abs(coef / se)), low=low, high=high)
+        table.update(p_value=p_values((coef / se) ** 2, 1, freedom(shortfalls)), low=low, high=high)
         precision = dict.fromkeys(("coef", "se", "low", "high"), se)
         if is_log:
             for name, values in {"": coef, "_low": low, "_high": high}.items():
@@ -162,15 +185,21 @@ def coefficient_table(
 
 
 def table_of_tests(
-    terms: list[str], df: Any, statistic: Floats, design: Design | None = None
+    terms: list[str],
+    df: Any,
+    statistic: Floats,
+    design: Design | None = None,
+    of_covariance: Any = math.inf,
 ) -> Table:
-    table = Table(term=terms, df=df, statistic=statistic, p_value=special.chdtrc(df, statistic))
+    """`of_covariance` is the degrees of freedom behind each statistic's covariance."""
+    p_value = p_values(statistic, df, of_covariance)
+    table = Table(term=terms, df=df, statistic=statistic, p_value=p_value)
     table.errors = {"statistic": np.full(len(terms), TWO_DECIMALS), "p_value": table["p_value"]}
     if design is not None and (design.penalties or design.n_clusters):
         penalised = {term.term for term in design.penalties}
         table.errors |= {"df": np.where(df == np.rint(df), np.nan, TWO_DECIMALS)}
         too_few = np.where(
-            np.isnan(statistic) & (df > 0), "no test: too few clusters, or too many levels", ""
+            np.isnan(p_value) & (df > 0), "no test: too few clusters, or too many levels", ""
         )
         notes = too_few.tolist() if design.n_clusters else [""] * len(terms)
         table["note"] = [
@@ -184,6 +213,8 @@ def wald(design: Design, covariance: Covariance, x: Any, values: Floats) -> floa
     if design.n_clusters:
         # The scores add up to zero, and those of a term that is constant in each cluster are zero.
         if len(values) >= max(design.n_clusters - 1, 2):
+            return math.nan
+        if covariance.shortfalls(x).max() > MOST_SHORTFALL:
             return math.nan
         in_corner = not x[:, len(covariance.inner.corner) :].nnz
         if in_corner and not Covariance.of_dense(covariance.dense(x)).inner.is_regular():
@@ -208,7 +239,21 @@ def term_tests(
             for kept in tested
         ]
     )
-    return table_of_tests(list(terms), df, statistic, design)
+    of_covariance = [_pooled_freedom(design, covariance, matrix[kept]) for kept in tested]
+    return table_of_tests(list(terms), df, statistic, design, np.array(of_covariance))
+
+
+def _pooled_freedom(design: Design, covariance: Covariance, x: Any) -> float:
+    """Of the covariance of these q contrasts, as if q + 1 groups of clusters each gave half theirs.
+
+    The half is because their variances are not pooled. The size of a chi-squared test errs in
+    proportion to q^1.5 / df, so where that is negligible, the result is inf.
+    """
+    if not (design.n_clusters and (q := x.shape[0])):
+        return math.inf
+    df = float(freedom(covariance.shortfalls(x).mean())) * (q + 1) / 2
+    df = min(df, (design.n_clusters - 1) * (q + 1) / (2 * q))
+    return df if q**1.5 > NEGLIGIBLE_SHORTFALL * (df + 1) else math.inf
 
 
 def describe_rows(n_rows: float, n_left_out: int) -> str:
