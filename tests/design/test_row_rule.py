@@ -317,3 +317,19 @@ def test_a_lazy_constant_is_computed_once(frame):
     assert_allclose(fit.design(frame[:1])[0, 1], frame.x[0] - frame.x.mean())
     with pytest.raises(ValueError, match="rows outside the data"):
         F("y ~ I(lazy.x)", frame, context={"lazy": lazy})
+
+
+@pytest.mark.parametrize(
+    "text", ["np.log(z) * k", "k / (k - 9)", "k**-1", "k**40", "-np.square(k) + 2**x", "np.abs(x)"]
+)
+def test_arithmetic_is_the_same_on_arrays_as_on_series(text, frame):
+    design, rows = read_formula(f"y ~ I({text})", frame)
+    narrow = frame.astype({"k": np.int8, "x": object})  # which go through pandas
+    assert_allclose(design.encode(narrow)[0].dense, rows.chunks[0].columns.dense, rtol=1e-15)
+
+
+@pytest.mark.parametrize("term", ["x", "I(x)", "np.positive(x)"])
+def test_a_terms_column_is_not_the_callers_memory(term, frame):
+    data = {"y": frame.y.to_numpy(), "x": frame.x.to_numpy()}
+    [chunk] = read_formula(f"y ~ {term} + offset(x)", data)[1].chunks
+    assert not any(np.shares_memory(v, data["x"]) for v in (*chunk.columns.dense, chunk.offset))

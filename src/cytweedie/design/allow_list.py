@@ -84,6 +84,7 @@ class PerRow:
 
     run: Callable[[Mapping[str, Any]], Any]
     is_factor: bool = False  # a category or several columns, with which nothing more may be done
+    is_arithmetic: bool = False  # then, of columns of numbers, it needs no pandas
 
 
 class NotListed(Exception):
@@ -270,16 +271,26 @@ _OPERATORS: dict[type, tuple[Callable[..., Any], str]] = {
     }.items()
     for node, name in (pair.split(":") for pair in pairs.split())
 }
+# These take numbers to numbers, and mean the same for an array as for a series. `//` does not.
+_ARITHMETIC: set[Any] = {
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.truediv,
+    operator.pow,
+    operator.neg,
+}
+_ARITHMETIC |= {f for f in _UFUNCS if "d->d" in f.types}
 
 
-def compile_listed(tree: ast.expr, names: Mapping[str, Any]) -> Callable[..., Any] | None:
-    """A function from the values of the `PerRow` names to the expression's, if it is listed."""
+def compile_listed(tree: ast.expr, names: Mapping[str, Any]) -> PerRow | None:
+    """If it is listed, the expression as a function of the values of the `PerRow` names."""
     try:
         with np.errstate(all="ignore"):
             part = _part(tree, names)
     except Exception:  # besides NotListed, whatever working out a constant may raise
         return None
-    return part.run if isinstance(part, PerRow) else None
+    return part if isinstance(part, PerRow) else None
 
 
 def _require(condition: Any) -> None:
@@ -366,8 +377,6 @@ def _operation(op: ast.AST, operands: list[Any]) -> Any:
         kind = "list"
     if function is operator.pow and all(isinstance(v, int) for v in operands):
         _require(operands[1] < 64)
-    if function in (operator.mul, operator.pow):
-        function = _without_overflow(function)
     return _apply(function, f"a:{kind} | b:{kind}", operands)
 
 
@@ -404,8 +413,6 @@ def _call(node: ast.AST, args: list[Any], options: dict[str, Any], names: Mappin
     if function is pd.to_datetime:
         _require(_is_rows(args[0]) or _KINDS["time"](args[0]))
         function = _to_datetime
-    if function in (np.multiply, np.power, np.square):
-        function = _without_overflow(function)
     part = _apply(function, signature, args, options)
     return replace(part, is_factor=True) if function in _FACTORS else part
 
@@ -440,13 +447,20 @@ def _apply(
     _require(all(p.partition(":")[0] in given for p in signature.partition("|")[0].split()))
     _require(all(_KINDS[kinds[name]](value) for name, value in given.items()))
 
+    is_arithmetic = function in _ARITHMETIC and all(
+        type(v) in (int, float) or (isinstance(v, PerRow) and v.is_arithmetic)
+        for v in given.values()
+    )
+    if function in (operator.mul, operator.pow, np.multiply, np.power, np.square):
+        function = _without_overflow(function)
+
     def run(values: Mapping[str, Any]) -> Any:
         ready = [_value(value, kinds[name], values) for name, value in given.items()]
         return function(*ready[: len(args)], **dict(zip(options, ready[len(args) :], strict=True)))
 
     lists = [value for name, value in given.items() if kinds[name] == "eaches"]
     if any(isinstance(value, PerRow) for value in itertools.chain(given.values(), *lists)):
-        return PerRow(run)
+        return PerRow(run, is_arithmetic=is_arithmetic)
     return run({})
 
 

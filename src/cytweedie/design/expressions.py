@@ -288,10 +288,11 @@ class Expression:
         return [f"`state {k}" for k in range(count)]
 
     @cached_property
-    def _listed(self) -> Callable[..., Any] | None:
+    def _listed(self) -> PerRow | None:
         rows = [*(f"`{name}`" for name in self.columns), *self._state_names]
         constants = {f"={key}": value for key, value in self.constants.items()}
-        names = FUNCTIONS | constants | {name: PerRow(itemgetter(name)) for name in rows}
+        given = {name: PerRow(itemgetter(name), is_arithmetic=True) for name in rows}
+        names = FUNCTIONS | constants | given
         return None if self.caller_rows else compile_listed(self._tree, names)
 
     @cached_property
@@ -379,21 +380,26 @@ class Expression:
 
     def _run(self, columns: Mapping[str, Column], states: list[Any], n: int) -> Column | Numeric:
         def value() -> Any:
-            match self._tree:
-                case ast.Call(ast.Name("C" | "factor" | "re()"), [ast.Name()]) if self.is_listed:
-                    given = dict(columns)  # C() takes codes, which saves hashing text twice
-                case _:
-                    given = {name: self._series(name, c) for name, c in columns.items()}
-            values = {f"`{name}`": column for name, column in given.items()}
+            values = {f"`{name}`": column for name, column in self._operands(columns).items()}
             values |= dict(zip(self._state_names, states, strict=True))
             if self._listed is not None:
-                return self._listed(values)
+                return self._listed.run(values)
             constants = {f"={key}": _resolved(v) for key, v in self.constants.items()}
             return eval(self._code, FUNCTIONS | constants | values)
 
         text = [name for name, c in columns.items() if isinstance(c, Categorical) and c.guessed]
         result = self._guarded(value, f". Note that {text[0]!r} was read as text" if text else "")
         return self._as_factor(result, n)
+
+    def _operands(self, columns: Mapping[str, Column]) -> Mapping[str, Any]:
+        """The columns as pandas' series, unless the expression can do without their cost."""
+        match self._tree:
+            case ast.Call(ast.Name("C" | "factor" | "re()"), [ast.Name()]) if self.is_listed:
+                return columns  # C() takes codes, which saves hashing text twice
+        is_arithmetic = self._listed is not None and self._listed.is_arithmetic
+        if is_arithmetic and not any(self.types.values()) and all(map(_is_wide, columns.values())):
+            return columns
+        return {name: self._series(name, column) for name, column in columns.items()}
 
     def _guarded(self, function: Callable[[], Any], note: str = "") -> Any:
         try:
@@ -433,7 +439,7 @@ class Expression:
         return pd.Series(values.set_categories(levels + unseen, ordered=not unseen))
 
     def _as_factor(self, value: Any, n_rows: int) -> Column | Numeric:
-        if isinstance(value, Categorical):
+        if isinstance(value, Categorical) or (type(value) is np.ndarray and value.ndim == 1):
             return self._as_column(value, n_rows)
         if isinstance(value, Numeric):  # a smooth's basis
             names = tuple(f"{self.text}[{k + 1}]" for k in range(value.matrix.shape[1]))
@@ -542,6 +548,11 @@ def _training_rows(value: Any, mask: RowMask) -> Any:
     if isinstance(value, pd.DataFrame):
         return value.iloc[rows].reset_index(drop=True)
     return np.asarray(value)[rows]
+
+
+def _is_wide(column: Column) -> bool:
+    """Whether it is a vector of numbers that `_as_series` would leave as they are."""
+    return type(column) is np.ndarray and column.ndim == 1 and column.dtype in (float, np.int64)
 
 
 def _as_series(column: Column) -> Any:

@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from cytweedie.errors import require
 
@@ -29,8 +28,8 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import ASTNode, Factor, Term, Token
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
+from cytweedie.design.contrasts import contrast_coding
 from cytweedie.design.design import Inputs, PenalisedTerm
 from cytweedie.design.encoding import Coding, Encoding, FactorSummary, Product, recode
 from cytweedie.design.expressions import Expression, free_names, penalised_kind, r_hint, syntax_tree
@@ -49,6 +48,7 @@ from cytweedie.design.tables import (
     missing_column,
     open_table,
     refuse_reordered,
+    spare_columns,
 )
 
 # formulaic multiplies out about this many terms in a second or two, repeats included.
@@ -173,7 +173,7 @@ def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> Parse
 
 def _left_of_tilde(formula: str) -> tuple[list[Token], int | None]:
     """The tokens before the first ~ that is not inside an expression, and its position."""
-    left = []
+    left: list[Token] = []
     for token in tokenize(formula):
         if token.kind is Token.Kind.OPERATOR and "~" in token.token:
             return left, formula.index("~", token.source_start)
@@ -287,6 +287,7 @@ class FormulaSource:
     def factors(
         self, data: NamedColumns, mask: RowMask, categories: Container[str] = ()
     ) -> NamedFactors:
+        spare = spare_columns(mask.n_rows, len(self.parsed.factors))
         for name in self.parsed.factors:
             value = self.expressions[name].evaluate(data, mask)
             if isinstance(value, Numeric) and name in self.parsed.penalised:
@@ -297,7 +298,7 @@ class FormulaSource:
                 checked = checked_matrix(value.matrix, value.names, mask)
                 yield name, Numeric(checked.matrix, value.names, value.redundant)
             else:
-                factor = checked_factor(name, value, mask, name in categories)
+                factor = checked_factor(name, value, mask, name in categories, spare)
                 if isinstance(factor, Categorical) and (chosen := factor.chosen_levels) is not None:
                     codes = recode(name, factor, chosen, mask)
                     factor = replace(factor, codes=codes, levels=chosen, declared=True)
@@ -310,8 +311,10 @@ class FormulaSource:
             name, factor = names[k], summary.factors[names[k]]
             if isinstance(factor, Categorical) and factor.is_random:
                 return Coding.random(name, levels[name])
+            if isinstance(factor, Categorical) and factor.contrasts is None:
+                return Coding.treatment(name, levels[name], reduced)
             if isinstance(factor, Categorical):
-                return _contrast_coding(name, levels[name], factor.contrasts, reduced)
+                return contrast_coding(name, levels[name], factor.contrasts, reduced)
             if not reduced:
                 return Coding.numeric(name, factor.names)
             picks = [k for k in range(len(factor.names)) if k != factor.redundant]
@@ -380,30 +383,6 @@ def _full_rank(
         ]
         for term in matrix.model_spec.structure
     ]
-
-
-def _contrast_coding(factor: str, levels: list[Any], given: Any, reduced: bool) -> Coding:
-    """`given` is the second argument of C(), in any of the forms that formulaic takes."""
-    if given is None or (reduced and len(levels) == 1):
-        return Coding.treatment(factor, levels, reduced)
-    contrasts = given() if isinstance(given, type) else given
-    if not isinstance(contrasts, Contrasts):
-        contrasts = CustomContrasts(contrasts)
-    try:
-        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
-    except ValueError as error:
-        raise ValueError(f"in {factor}: {error} They are {levels[:20]}") from None
-    template = contrasts.get_factor_format(levels, reduced_rank=reduced)
-    names = tuple(template.format(name=factor, field=field) for field in fields)
-
-    matrix = csr_array(contrasts.get_coding_matrix(levels, reduced, sparse=True), dtype=np.float64)
-    if matrix.shape[0] != len(levels):
-        raise ValueError(f"{factor} has {len(levels)} levels, but contrasts for {matrix.shape[0]}")
-    by_column = matrix.tocsc()
-    one_level_each = (np.diff(by_column.indptr) == 1).all() and np.diff(matrix.indptr).max() <= 1
-    if one_level_each and (matrix.data == 1).all():
-        return Coding(factor, names, tuple(by_column.indices.tolist()), len(levels))
-    return Coding(factor, names, (), len(levels), matrix)
 
 
 def bind_formula(

@@ -27,6 +27,7 @@ from cytweedie.design.tables import (
     open_table,
     read_column,
     require_numbers,
+    spare_columns,
 )
 
 
@@ -111,8 +112,10 @@ class TableSource:
     def factors(
         self, data: NamedColumns, mask: RowMask, categories: Container[str] = ()
     ) -> NamedFactors:
+        spare = spare_columns(mask.n_rows, len(self.columns))
         for name in self.columns:
-            yield name, checked_factor(name, data.read(name, mask.keep), mask, name in categories)
+            column = data.read(name, mask.keep)
+            yield name, checked_factor(name, column, mask, name in categories, spare)
 
     def encoding(self, summary: FactorSummary) -> Encoding:
         levels = summary.levels()

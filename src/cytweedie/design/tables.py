@@ -9,7 +9,7 @@ import datetime
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -24,6 +24,7 @@ from cytweedie.design.libraries import as_sequence, is_instance, open_frame
 from cytweedie.errors import require
 
 NOT_FINITE = "missing or infinite"
+_BLOCK_BYTES = 1 << 23  # numpy asks for huge pages from half of this, and they fill 6 times faster
 
 
 @dataclass(slots=True)
@@ -397,7 +398,16 @@ def require_numbers(name: str, column: Column) -> NDArray[Any]:
     return column
 
 
-def checked_matrix(array: Any, names: tuple[str, ...], mask: RowMask) -> Numeric:
+def spare_columns(n_rows: int, at_most: int) -> Iterator[NDArray[Any]]:
+    """Room for single columns of float64, allocated several at a time."""
+    in_block = max(1, min(at_most, _BLOCK_BYTES // (8 * n_rows + 1)))
+    while True:
+        yield from np.empty((in_block, n_rows, 1))
+
+
+def checked_matrix(
+    array: Any, names: tuple[str, ...], mask: RowMask, spare: Iterator[Any] | None = None
+) -> Numeric:
     """A finite copy of a matrix. A dense one has contiguous columns, of float32 where exact."""
     if isinstance(array, csr_array):
         require_numbers("X", array.data)
@@ -407,14 +417,20 @@ def checked_matrix(array: Any, names: tuple[str, ...], mask: RowMask) -> Numeric
             mask.refuse_missing(names[k], matrix[:, [k]].toarray())
         return Numeric(matrix, names)
     narrow = array.dtype.itemsize <= (4 if array.dtype.kind == "f" else 2)
-    matrix = np.array(array, dtype=np.float32 if narrow else np.float64, order="F")
+    if narrow or spare is None:
+        matrix = np.array(array, dtype=np.float32 if narrow else np.float64, order="F")
+    else:
+        matrix = next(spare)
+        matrix[:] = array
     if array.dtype.kind in "fO" and np.count_nonzero(np.isfinite(matrix)) < matrix.size:
         for name, column in zip(names, matrix.T, strict=True):
             mask.refuse_missing(name, column)
     return Numeric(matrix, names)
 
 
-def checked_factor(name: str, column: Column, mask: RowMask, is_category: bool) -> Factor:
+def checked_factor(
+    name: str, column: Column, mask: RowMask, is_category: bool, spare: Iterator[Any]
+) -> Factor:
     """A column as a covariate. `is_category` says that it was one in training."""
     column = as_categorical(column) if is_category else column
     if isinstance(column, Categorical):
@@ -424,4 +440,4 @@ def checked_factor(name: str, column: Column, mask: RowMask, is_category: bool) 
         raise ValueError(f"{name!r} has {column.ndim} dimensions, but may have two at most")
     if column.ndim == 2:
         return checked_matrix(column, tuple(f"{name}[{k}]" for k in range(column.shape[1])), mask)
-    return checked_matrix(column[:, None], (name,), mask)
+    return checked_matrix(column[:, None], (name,), mask, spare)
