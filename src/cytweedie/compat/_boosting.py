@@ -138,9 +138,9 @@ def split(folds: Any, y: Any, groups: Any, seed: int | None) -> Folds:
 
 
 def regressor_predictor(
-    predict_fold: Callable[..., Any], X: Any, y: Any, weights: Any, offset: Any
+    predict_fold: Callable[..., Any], model: Any, X: Any, y: Any, weights: Any, offset: Any
 ) -> Predictor:
-    """For a scikit-learn wrapper. `predict_fold` takes p, and (X, y, weights, offset) twice."""
+    """`predict_fold` takes the scikit-learn wrapper, p, and (X, y, weights, offset) twice."""
     from sklearn.utils import _safe_indexing, indexable  # both in its public reference
 
     columns = indexable(X, y, weights, offset)
@@ -148,7 +148,7 @@ def regressor_predictor(
     def take(rows: Any) -> list[Any]:
         return [None if column is None else _safe_indexing(column, rows) for column in columns]
 
-    return lambda p, folds: [predict_fold(p, take(train), take(test)) for train, test in folds]
+    return lambda p, folds: [predict_fold(model, p, *map(take, fold)) for fold in folds]
 
 
 def profile_out_of_fold(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -89,20 +88,18 @@ def _held_out_means(booster: Any, best_iteration: int) -> Any:
 
 def _labels_and_weights(data: Any, params: Mapping[str, Any]) -> tuple[Any, Any]:
     """Those that training will see. A Dataset's attributes can be empty or out of date."""
-    given = [None, None]
+    label = weight = None
     try:
         data.num_data()
     except lgb.basic.LightGBMError:  # not constructed, so its bins must yet follow the parameters
         # Constructing it rounds these to single precision, and turns NaN into zero.
-        given = [data.label, data.weight]
+        label, weight = data.label, data.weight
         data.params = {**(data.params or {}), **params}
         data.construct()
     for name in ("label", "weight", "init_score"):
         # LightGBM rebuilds a Dataset from its attributes if the parameters need other bins.
         setattr(data, name, data.get_field(name))
-    return data.label if given[0] is None else given[0], data.weight if given[1] is None else given[
-        1
-    ]
+    return data.label if label is None else label, data.weight if weight is None else weight
 
 
 def _native_predictor(
@@ -202,7 +199,6 @@ def profile_power(
         data = X if is_dataset else lgb.Dataset(X, y, weight=weights, init_score=offset)
         predict = _native_predictor(model, data, num_boost_round)
     else:
-        predict_fold = functools.partial(_predict_fold, model)
-        predict = _boosting.regressor_predictor(predict_fold, X, y, weights, offset)
+        predict = _boosting.regressor_predictor(_predict_fold, model, X, y, weights, offset)
     pairs = _boosting.split(folds, y, groups, seed)
     return _boosting.profile_out_of_fold(predict, y, weights, pairs, options)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,19 +50,7 @@ def metric(
     """The exact negative log-likelihood a row, for `custom_metric` or the wrapper's `eval_metric`.
 
     It is reported as "tweedie_nll". Unlike the built-in metric, it can compare different powers.
-    Weights are prior weights: a row has dispersion phi / weight.
-
-    Parameters
-    ----------
-    p : float
-        The power, from 1 up. At 1 the likelihood is Poisson, and phi is 1 by default.
-    phi : float, optional
-        The dispersion. By default it is estimated at each evaluation, which costs several passes.
-    link : {"log", "identity"}, optional
-        How a custom objective's raw scores relate to the means. It must be given with one.
-    resolution : float or "auto"
-        The step to which y was rounded, as in `tw.fit_dispersion`. "auto" recognises counts and
-        rounded values from y alone. 0 uses the density.
+    The arguments are those of `cytweedie.compat.lightgbm.metric`, and weights are prior weights.
 
     Examples
     --------
@@ -120,20 +107,8 @@ def profile_power(
         power are overridden.
     X : array, table or DMatrix
         The features. A DMatrix goes with a dict, and brings its labels, weights and `base_margin`.
-    y, weights : array_like, optional
-        Responses, and prior weights such as the exposure of a rate.
-    offset : array_like, optional
-        Added to the log of each mean, such as the log of a total's exposure.
-    groups : array_like, optional
-        Labels of rows that must stay in one fold, such as a customer's policies.
-    num_boost_round : int, optional
-        With a dict, the number of trees; 100 by default.
-    folds : int, scikit-learn splitter, or iterable of (train, test) indices
-        A number gives shuffled folds. Rows that are never held out are not scored.
-    seed : int, optional
-        For that shuffle.
-    **options
-        `bounds`, `grid`, `resolution`, `method` and `progress`, as in `tw.profile_power`.
+    y, weights, offset, groups, num_boost_round, folds, seed, **options
+        As in `cytweedie.compat.lightgbm.profile_power`.
 
     Examples
     --------
@@ -158,7 +133,6 @@ def profile_power(
         rounds = _boosting.ROUNDS if num_boost_round is None else num_boost_round
         predict = _native_predictor(model, X, rounds)
     else:
-        predict_fold = functools.partial(_predict_fold, model)
-        predict = _boosting.regressor_predictor(predict_fold, X, y, weights, offset)
+        predict = _boosting.regressor_predictor(_predict_fold, model, X, y, weights, offset)
     pairs = _boosting.split(folds, y, groups, seed)
     return _boosting.profile_out_of_fold(predict, y, weights, pairs, options)
