@@ -258,6 +258,8 @@ class Design:
     dispersion: Design | None = None  # of log phi; its columns are `Chunk.dispersion`
     has_counts: bool = False  # whether `Chunk.extra` has "counts"
     n_clusters: int = 0  # if any, `Chunk.extra` has their numbers from 0, as "clusters"
+    has_frequencies: bool = False
+    frequencies_name: str | None = None
 
     @staticmethod
     def of(source: Source, inputs: Inputs, summary: FactorSummary) -> Design:
@@ -278,6 +280,8 @@ class Design:
             weights is not None,
             weights if isinstance(weights, str) else None,
             source.penalties(encoding),
+            has_frequencies=inputs.frequencies is not None,
+            frequencies_name=inputs.frequencies if isinstance(inputs.frequencies, str) else None,
         )
 
     @property

@@ -107,6 +107,7 @@ def design_to_json(design: Design) -> dict[str, Any]:
         "response": None if parsed else design.response,
         "offset": not (parsed and parsed.offset) and _vector(design.has_offset, design.offset_name),
         "weights": _vector(design.has_weights, design.weights_name),
+        "frequencies": _vector(design.has_frequencies, design.frequencies_name),
         "dispersion": design.dispersion and design_to_json(design.dispersion),
         "counts": design.has_counts,
         "clusters": design.n_clusters,
@@ -202,6 +203,8 @@ def design_from_json(saved: Any, trusted: bool = False, of_dispersion: bool = Fa
     offset, weights, dispersion = saved["offset"], saved["weights"], saved["dispersion"]
     check(not of_dispersion or (offset, weights, dispersion) == (False, False, None), "dispersion")
     check({type(offset), type(weights)} <= {bool, str}, "offset or weights")
+    frequencies = saved["frequencies"]
+    check(type(frequencies) in (bool, str), "frequencies")
     offset = (parsed and parsed.offset) or offset
     return Design(
         source,
@@ -216,6 +219,8 @@ def design_from_json(saved: Any, trusted: bool = False, of_dispersion: bool = Fa
         None if dispersion is None else design_from_json(dispersion, trusted, of_dispersion=True),
         of_type(saved["counts"], bool, "counts"),
         index(saved["clusters"], 2**53, "clusters"),
+        frequencies is not False,
+        frequencies if isinstance(frequencies, str) else None,
     )
 
 

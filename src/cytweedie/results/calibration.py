@@ -1,4 +1,4 @@
-"""Actual against expected responses, by group or by deciles of the prediction."""
+"""Actual against expected responses: by group, by deciles of the prediction, or as quantiles."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from cytweedie.data.chunk import Floats
 from cytweedie.data.pairing import is_dask
 from cytweedie.design.tables import Categorical
 from cytweedie.display import Table
+from cytweedie.distribution.law import Tweedie
+from cytweedie.distribution.types import Seed
 from cytweedie.results import plots
 from cytweedie.results.groups import GroupSums, read_key, split_keys, summing
 from cytweedie.results.prediction import Parameters, Predictor
@@ -22,6 +24,7 @@ from cytweedie.results.prediction import Parameters, Predictor
 COARSE_BITS, FINE_BITS = 12, 32
 # Sums in another order differ by far less than this, which must not move a decile by a row.
 ROUNDING = 1e-11
+MOST_REPEATS = 10**6  # beyond this a Q-Q plot takes a sample, whose envelope is already a line
 
 
 class Calibration(Table):
@@ -82,8 +85,8 @@ def _sums(deciles: Floats | None, rows: Predictor, y: Any, *keys: Any) -> GroupS
     by = [read_key(rows, key) for key in keys]
     if deciles is not None:
         by = [Categorical(np.searchsorted(deciles, _cut(mu, FINE_BITS)), list(range(1, 11)))]
-    means = [weights, weights * y, weights * mu, weights**2 * rows.variance()]
-    zeros = [np.ones(len(y)), y == 0, zero, zero * (1 - zero)]
+    means = [weights, weights * y, weights * mu, rows.variance_of_total()]
+    zeros = [rows.repeats() * each for each in (1, y == 0, zero, zero * (1 - zero))]
     return GroupSums.of(by, np.column_stack(means + zeros))
 
 
@@ -100,7 +103,7 @@ def calibration(fit: Parameters, X: Any, y: Any, by: Any, *vectors: Any) -> Cali
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio, ratio_se = actual / expected, np.sqrt(variance) / np.abs(expected)
     figures = {
-        "n_rows": n_rows.astype(int),
+        "n_rows": n_rows if (n_rows % 1).any() else n_rows.astype(int),
         "exposure": exposure,
         "actual": actual / exposure,
         "expected": expected / exposure,
@@ -115,3 +118,22 @@ def calibration(fit: Parameters, X: Any, y: Any, by: Any, *vectors: Any) -> Cali
     table.errors = dict.fromkeys(("actual", "expected", "se"), se) | {"ratio": ratio_se}
     table.errors |= dict.fromkeys(("zeros", "expected_zeros", "zeros_se"), zeros_se)
     return table
+
+
+def _observations(rows: Predictor, y: Any) -> list[Floats]:
+    """In a list, so that those of partitions add up."""
+    return [rows.observations(y)]
+
+
+def quantile_residuals(fit: Parameters, X: Any, y: Any, rng: Seed, *vectors: Any) -> Floats:
+    """One for each repeat of a row. A fraction of a repeat is its chance of being drawn."""
+    table, rng = (
+        np.concatenate(summing(fit, X, *vectors, y)(_observations)),
+        np.random.default_rng(rng),
+    )
+    repeats = table[:, -1]
+    if (repeats != 1).any():
+        repeats = repeats * min(1, max(MOST_REPEATS, len(table)) / repeats.sum())
+        table = table.repeat((repeats + rng.random(len(table))).astype(int), axis=0)
+    mu, phi, steps, y, _ = table.T
+    return Tweedie._unchecked(mu, phi, fit.p, steps, fit.recording).quantile_residuals(y, rng)

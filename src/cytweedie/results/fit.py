@@ -51,6 +51,7 @@ class Fit:
     and `y` are arrays or column names, and on Dask collections they return lazy arrays. A row
     whose mean the fit does not determine is refused. Weights that the model took by name come from
     `X`; other weights must be given again, or as `weights=1`. A row of zero weight gives NaN.
+    Totals and checks follow the same rule for `frequencies`.
     If the covariates of log phi were a matrix or a table, `dispersion` gives the new rows' own.
 
     Attributes
@@ -354,13 +355,14 @@ class Fit:
         by: Any = None,
         offset: Any = None,
         weights: Any = None,
+        frequencies: Any = None,
         dispersion: Any = None,
     ) -> Table:
         """The sum of weight times mean over new rows, with its errors.
 
         `se` is from the coefficients' covariance. `prediction_se` adds the variance of the total
         that will be observed, at that covariance's phi, or else that of recorded values. `by` is a
-        column's name, a vector, or a list of either. Rows of zero weight are left out.
+        column's name, a vector, or a list of either. A row counts as often as its frequency.
 
         Examples
         --------
@@ -373,7 +375,8 @@ class Fit:
         """
         from cytweedie.results.groups import totals
 
-        return totals(self._parameters, X, by, offset, self._weights(weights), self._Z(dispersion))
+        vectors = self._for_sums(offset, weights, frequencies, dispersion)
+        return totals(self._parameters, X, by, *vectors)
 
     def calibration(
         self,
@@ -383,6 +386,7 @@ class Fit:
         by: Any = None,
         offset: Any = None,
         weights: Any = None,
+        frequencies: Any = None,
         dispersion: Any = None,
     ) -> Any:
         """A table of actual against expected means and shares of zeros, with a `plot` method.
@@ -393,9 +397,8 @@ class Fit:
         from cytweedie.results.calibration import calibration
 
         y = self._coefficients.design.response if y is None else y
-        return calibration(
-            self._parameters, X, y, by, offset, self._weights(weights), self._Z(dispersion)
-        )
+        vectors = self._for_sums(offset, weights, frequencies, dispersion)
+        return calibration(self._parameters, X, y, by, *vectors)
 
     def simulate(
         self,
@@ -454,14 +457,28 @@ class Fit:
         question = partial(Predictor.residuals, kind=kind)
         return self._ask(question, X, offset, weights, Z, y, rng=np.random.default_rng(rng))
 
-    def plot_qq(self, X: Any, y: Any = None, *, ax: Any = None, **options: Any) -> Any:
-        """A normal Q-Q plot of the quantile residuals; `options` go to `residuals`.
+    def plot_qq(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        ax: Any = None,
+        offset: Any = None,
+        weights: Any = None,
+        frequencies: Any = None,
+        dispersion: Any = None,
+        rng: Seed = None,
+    ) -> Any:
+        """A normal Q-Q plot of the quantile residuals, with one for each repeat of a row.
 
         If the model is right, each residual is inside the envelope 95% of the time.
         """
+        from cytweedie.results.calibration import quantile_residuals
         from cytweedie.results.plots import quantile_quantile
 
-        return quantile_quantile(np.asarray(self.residuals(X, y, kind="quantile", **options)), ax)
+        y = self._coefficients.design.response if y is None else y
+        vectors = self._for_sums(offset, weights, frequencies, dispersion)
+        return quantile_quantile(quantile_residuals(self._parameters, X, y, rng, *vectors), ax)
 
     def design(self, X: Any, *, sparse: bool = False) -> Any:
         """The design matrix of new rows in memory, with a column for each of `names`."""
@@ -486,6 +503,17 @@ class Fit:
                 "pass weights=1 to describe rows of weight 1"
             )
         return design.weights_name if weights is None else weights
+
+    def _for_sums(self, offset: Any, weights: Any, frequencies: Any, Z: Any) -> tuple[Any, ...]:
+        """The vectors in the order that `Predictor` takes them."""
+        design = self._coefficients.design
+        frequencies = design.frequencies_name if frequencies is None else frequencies
+        if frequencies is None and design.has_frequencies:
+            raise ValueError(
+                "the model was fitted with frequencies, so new rows need frequencies= to be added "
+                "up; pass frequencies=1 to count each row once"
+            )
+        return offset, self._weights(weights), self._Z(Z), frequencies
 
     def _Z(self, dispersion: Any) -> Any:
         self._coefficients.design.check_dispersion(dispersion)

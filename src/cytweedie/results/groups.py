@@ -136,24 +136,24 @@ def read_key(rows: Predictor, key: Any) -> Categorical:
 def summing(fit: Parameters, X: Any, *vectors: Any) -> Callable[..., Any]:
     """A function that adds up `question(rows, *others)` over all the rows, at each call.
 
-    `vectors` are the offset, the weights, the covariates of log phi, and the others.
+    `vectors` are the offset, the weights, the covariates of log phi, the frequencies, and others.
     """
     if not any(map(is_dask, (X, *vectors))):
-        rows = Predictor(fit, X, *vectors[:3])
-        return lambda question: question(rows, *vectors[3:])
+        rows = Predictor(fit, X, *vectors[:4])
+        return lambda question: question(rows, *vectors[4:])
     from cytweedie.data.dask_rows import reduce_partitions
 
     return lambda question: reduce_partitions(partial(_of_partition, fit, question), X, *vectors)
 
 
 def _of_partition(fit: Parameters, question: Any, _: int, X: Any, *vectors: Any) -> Any:
-    return question(Predictor(fit, X, *vectors[:3]), *vectors[3:])
+    return question(Predictor(fit, X, *vectors[:4]), *vectors[4:])
 
 
 def _total_sums(rows: Predictor, *keys: Any) -> GroupSums:
     """The total, its process variance, and its gradient in the raw coefficients."""
     by, weights = [read_key(rows, key) for key in keys], rows.exposure()
-    moments = np.column_stack([weights * rows.mean(), weights**2 * rows.variance()])
+    moments = np.column_stack([weights * rows.mean(), rows.variance_of_total()])
     slopes, parts = weights * rows.mean_slope(), []
     for part in rows.slices() or [slice(0, 0)]:
         gradient = sparse.diags_array(slopes[part]) @ rows.matrix(part)

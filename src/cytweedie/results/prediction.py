@@ -10,6 +10,8 @@ import numpy as np
 
 from cytweedie.data.chunk import Columns, Floats
 from cytweedie.data.pairing import is_scalar
+from cytweedie.design.design import VectorReader
+from cytweedie.design.libraries import as_sequence
 from cytweedie.distribution.deviance import unit_deviance
 from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
@@ -43,38 +45,50 @@ class Parameters:
 class Predictor:
     """New rows, encoded, whose means the fit determines; any other row is refused.
 
-    Rows of zero weight are left out whatever they hold, as in fitting. Every attribute and answer
-    is for the other rows, and `spread` puts an answer back among all of them.
+    Rows of zero weight or frequency are left out whatever they hold, as in fitting. Every attribute
+    and answer is for the other rows, and `spread` puts an answer back among all of them.
     """
 
     def __init__(
-        self, fit: Parameters, X: Any, offset: Any = None, weights: Any = None, Z: Any = None
+        self,
+        fit: Parameters,
+        X: Any,
+        offset: Any = None,
+        weights: Any = None,
+        Z: Any = None,
+        frequencies: Any = None,
     ) -> None:
         self.design, self.linear = fit.coefficients.design, fit.coefficients.linear
         self.fit, self.X = fit, self.design.materialise(X)
         self.Z = Z  # the covariates of log phi, unless they are in X
         self.mask: Mask | None = None
-        self.weights = None if weights is None else self._read_weights(weights)
+        self.weights = self.frequencies = None
+        if weights is not None or frequencies is not None:
+            self.mask, self.weights, self.frequencies = self._weigh(weights, frequencies)
         self.columns, offset = self.design.encode(self.X, offset, mask=self.mask)
         self.eta = self.linear.evaluate(self.columns, offset, fit.coefficients.to_raw(fit.beta))
         self.depth = self._check_determined(
             fit.coefficients, self.columns, "mean"
         )  # positive where the mean is 0
 
-    def _read_weights(self, value: Any) -> Floats:
+    def _weigh(self, *vectors: Any) -> tuple[Mask | None, Floats | None, Floats | None]:
+        """The rows that count, with their weights and frequencies."""
+        given = {
+            role: as_sequence(role, value)
+            for role, value in zip(("weights", "frequencies"), vectors, strict=True)
+        }
+        for role, value in given.items():
+            if is_scalar(value) and value == 0:
+                raise ValueError(f"{role} is 0 for every row: it must be positive")
+        reader = VectorReader.open(self.design.source, {"X": self.X, **given})
         try:
-            weights = self.design.vector(self.X, value, "weights")
+            mask, weights, frequencies = reader.weigh(*given.values())
         except ValueError as error:
-            remedy = "give the new rows' weights, or weights=1 to describe rows of weight 1"
+            roles = [role for role, value in given.items() if value is not None]
+            ones = " and ".join(f"{role}=1" for role in roles)
+            remedy = f"give the new rows' {' and '.join(roles)}, or {ones} if each has 1"
             raise ValueError(f"{error}: {remedy}") from error
-        if (weights < 0).any():
-            raise ValueError(f"weights is negative at row {np.argmax(weights < 0)}")
-        if weights.all():
-            return weights
-        if is_scalar(value) and not isinstance(value, str):
-            raise ValueError("weights is 0 for every row: it must be positive")
-        self.mask = weights > 0
-        return weights[self.mask]
+        return mask.keep, weights, frequencies
 
     def _refuse(self, bad: Mask, problem: str, remedy: str = "") -> None:
         if bad.any():
@@ -136,8 +150,16 @@ class Predictor:
             slope = mu if link == 0 else mu ** (1 - link) / link
         return slope if self.depth is None else np.where(self.depth > 0, 0, slope)
 
+    def repeats(self) -> Floats:
+        return np.ones(len(self.eta)) if self.frequencies is None else self.frequencies
+
     def exposure(self) -> Floats:
-        return np.ones(len(self.eta)) if self.weights is None else self.weights
+        """Of a row and its repeats together."""
+        return self.repeats() if self.weights is None else self.repeats() * self.weights
+
+    def variance_of_total(self) -> Floats:
+        """Of weight times response, summed over a row's repeats, which are independent."""
+        return self.exposure() * (1 if self.weights is None else self.weights) * self.variance()
 
     def phi(self) -> Any:
         """Of each row at weight 1: a number, or a vector."""
@@ -252,6 +274,10 @@ class Predictor:
 
     def response(self, y: Any) -> Floats:
         return self.design.vector(self.X, y, "y", mask=self.mask)
+
+    def observations(self, y: Any) -> Floats:
+        """`parameters`, and then a column each for the responses and their frequencies."""
+        return np.column_stack([self.parameters(), self.response(y), self.repeats()])
 
     def residuals(self, y: Any, kind: str, rng: np.random.Generator) -> Floats:
         y = self.response(y)

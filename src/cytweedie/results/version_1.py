@@ -177,8 +177,9 @@ def _design(old: Any) -> dict[str, Any]:
         "centres": _array(old["centres"]),
         "response": response,
         "offset": has_offset if offset is None else offset,
-        # Weights that came as an array left no trace.
+        # Frequencies, and weights that came as an array, left no trace.
         "weights": False if old["weights_name"] is None else old["weights_name"],
+        "frequencies": False,
         "dispersion": None,
         "counts": False,
         "clusters": 0,
