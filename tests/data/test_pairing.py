@@ -310,3 +310,24 @@ def test_a_chunk_carries_its_further_vectors():
     both = Chunk.stack([chunk.take(slice(5, 9)), chunk.take(np.array([1]))])
     assert_array_equal(both.extra["mu"], mu[[5, 6, 7, 8, 1]])
     assert chunk_bytes(chunk) == y.nbytes + mu.nbytes
+
+
+@pytest.mark.parametrize("steps", [["merge"], ["merge", "filter"], ["set_index"]])
+def test_columns_that_were_persisted_apart_after_a_shuffle_are_refused(steps):
+    frame, lazy = prepared(0, steps)
+    fit = tw.GLM.from_formula("y ~ x", frame).fit(P)
+    y, held = lazy.y.persist(), lazy.persist()
+    for mu in (fit.predict(lazy).persist(), 2 * held.mu, lazy.mu.compute()):
+        with pytest.raises(ValueError, match="persisted apart"):
+            tw.deviance(y, mu, P)
+    with pytest.raises(ValueError, match="persisted apart"):
+        tw.GLM(held[["x"]], y)
+    expected = tw.deviance(frame.y, fit.predict(frame), P)
+    assert tw.deviance(held.y, fit.predict(held).persist(), P) == pytest.approx(expected)
+
+
+def test_columns_that_were_persisted_apart_are_paired_if_their_labels_identify_them():
+    frame, lazy = prepared(0, [])
+    expected = pytest.approx(tw.deviance(frame.y, frame.mu, P))
+    assert tw.deviance(lazy.y.persist(), lazy.mu.persist(), P) == expected
+    assert tw.deviance(*(dd.from_dask_array(x.values) for x in (lazy.y, lazy.mu)), P) == expected

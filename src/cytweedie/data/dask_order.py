@@ -35,6 +35,37 @@ def shuffles(collection: Any) -> frozenset[str]:
     return frozenset(name for name in map(str, names) if _SHUFFLE.match(name))
 
 
+def persisted(frame: Any) -> frozenset[str]:
+    """The names of the results of `persist()` that a frame is made from. They have no history."""
+    from dask.dataframe.dask_expr.io import FromGraph
+
+    sources = frame.expr.find_operations(FromGraph)
+    # A frame from a Dask array is such a node too, but it keeps its tasks.
+    return frozenset(x._name for x in sources if not x._name.startswith("from-dask-array"))
+
+
+def proved_by_labels(frame: Any, name: str) -> Any:
+    """A persisted frame, made to refuse unless its index is sorted and names every row."""
+    root = _lineage(frame.expr)[-1]
+    if not root.known_divisions:
+        raise _persisted_apart(name)
+    return _guarded(frame, root, _refuse_repeated_labels, name)
+
+
+def _refuse_repeated_labels(partition: Any, name: str) -> Any:
+    if partition.index.has_duplicates:
+        raise _persisted_apart(name)
+    return partition
+
+
+def _persisted_apart(name: str) -> ValueError:
+    return ValueError(
+        f"{name!r} was persisted apart from the other arguments, and its index does not identify "
+        f"its rows. After a merge or a sort each persist() or compute() can put them in another "
+        f"order, so they cannot be paired. Call persist() on one frame that has all the columns"
+    )
+
+
 def origin(frame: Any) -> str:
     """A name shared by the frames whose partitions come one for one from the same partitions."""
     return _lineage(frame.expr)[-1]._name

@@ -195,6 +195,7 @@ def _grouped(sized: dict[int, Any]) -> list[_Group]:
 
 def _in_one_order(sized: dict[int, Any], names: Sequence[str]) -> list[_Group]:
     """The values in groups that share their shuffles or can do without. Otherwise this raises."""
+    sized = sized | _persisted_apart(sized, names)
     groups = _grouped(sized)
     if len({group.shuffles for group in groups}) > 1:
         frames = list(filter(is_dask_frame, sized.values()))
@@ -216,6 +217,18 @@ def _in_one_order(sized: dict[int, Any], names: Sequence[str]) -> list[_Group]:
             f"order it is in. Make it a column of the frame, or call from_pandas with sort=False"
         )
     return groups
+
+
+def _persisted_apart(sized: dict[int, Any], names: Sequence[str]) -> dict[int, Any]:
+    """Frames that may each have had a shuffle of their own, with a check on their labels."""
+    sources = {i: order.persisted(value) for i, value in sized.items() if is_dask_frame(value)}
+    sources = {i: each for i, each in sources.items() if each}
+    # Repeated labels are what `compute()` leaves after a merge.
+    was_computed = any(is_pandas(v) and v.index.has_duplicates for v in sized.values())
+    n_orders = min(len(set(sources.values())), len({order.origin(sized[i]) for i in sources}))
+    if n_orders + was_computed < 2:
+        return {}
+    return {i: order.proved_by_labels(sized[i], names[i]) for i in sources}
 
 
 def _in_fixed_order(group: _Group, names: Sequence[str]) -> _Group:
