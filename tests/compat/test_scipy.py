@@ -282,3 +282,15 @@ def test_tools_that_assume_no_atoms_are_refused():
         stats.fit(tweedie, X, {"p": (1.1, 1.9), "mu": (1, 3), "phi": (1, 3)})
     with pytest.raises(ValueError, match="without atoms"):
         stats.make_distribution(tweedie)
+
+
+def test_fit_allows_for_rounding_on_every_route():
+    y = tw.rvs(3, 2, 1.7, size=1500, rng=0).round(1)
+    profile = tw.profile_power(y, y.mean())
+    assert abs(profile.p - 1.7) < 2 * profile.se  # the density gives 1.58
+    expected = (profile.p, y.mean(), profile.phi, 0, 1)
+    assert_close(tweedie.fit(y), expected, 1e-12)
+    assert_close(tweedie.fit(y, fp=profile.p), expected, 1e-6)
+    fixed = {"fmu": y.mean(), "fphi": profile.phi}
+    assert_close(tweedie.fit(y, **fixed), expected, 1e-5)
+    assert_close(tweedie.fit(y, optimizer=optimize.fmin, **fixed), expected, 1e-3)

@@ -111,15 +111,17 @@ def test_resolution_gives_the_probability_of_each_recorded_value(p, sf, step):
     mu, weights, frequencies = np.array([0.8, 1, 2, 3, 1]), np.array([1, 2, 0.5, 1, 1]), y + 1
     low, high = (sf(y + side * step / 2, mu, 1.2 / weights, p) for side in (-1, 1))
     for row, expected in enumerate(np.log(low - high)):
-        actual = tw.loglik(y[row], mu[row], 1.2 / weights[row], p, resolution=step)
+        actual = tw.loglik(y[row], mu[row], 1.2 / weights[row], p, resolution=step, latent=True)
         assert_close(actual, expected, 1e-10, y=y[row])
-    total = tw.loglik(y, mu, 1.2, p, weights=weights, frequencies=frequencies, resolution=step)
+    total = tw.loglik(
+        y, mu, 1.2, p, weights=weights, frequencies=frequencies, resolution=step, latent=True
+    )
     assert_close(total, frequencies @ np.log(low - high), 1e-10)
 
 
 def test_resolution_far_in_the_left_tail():
     low, high = stats.gamma(200, scale=0.25).cdf([1.5, 2.5])
-    assert_close(tw.loglik(2, 50, 0.005, 2, resolution=1), np.log(high - low), 1e-10)
+    assert_close(tw.loglik(2, 50, 0.005, 2, resolution=1, latent=True), np.log(high - low), 1e-10)
 
 
 @pytest.mark.parametrize("p", [1.3, 2.4])
@@ -128,9 +130,22 @@ def test_fine_resolution_approaches_the_density(p):
     density = tw.loglik(*rows, p)
     assert tw.loglik(*rows, p, resolution=0) == density
     # The midpoint rule errs by h^2 f'' / (24 f) a row.
-    assert_close(tw.loglik(*rows, p, resolution=1e-5) - 20 * np.log(1e-5), density, 1e-6)
+    for y, latent in [(rows[0], True), (rows[0].round(5), False)]:
+        rounded = tw.loglik(y, *rows[1:], p, resolution=1e-5, latent=latent)
+        assert_close(rounded - 20 * np.log(1e-5), tw.loglik(y, *rows[1:], p), 1e-6)
 
 
 def test_resolution_leaves_out_rows_of_zero_weight():
     actual = tw.loglik([2, np.nan], 3, 1, 1.5, weights=[1, 0], resolution=1)
     assert actual == tw.loglik(2, 3, 1, 1.5, resolution=1)
+
+
+def test_with_a_resolution_the_mean_is_that_of_the_recorded_values():
+    counts = np.arange(200)
+    masses = np.exp([tw.loglik(count, 0.2, 2, 1.5, resolution=1) for count in counts])
+    assert_close([masses.sum(), masses @ counts], [1, 0.2], 1e-8)
+    y = tw.rvs(0.3, 2, 1.5, size=500, rng=0).round()
+    fit = tw.GLM(None, y).fit(1.5)
+    assert_close(tw.loglik(y, y.mean(), fit.phi, 1.5, resolution=1), fit.loglik, 1e-8)
+    with pytest.raises(ValueError, match="above 1"):
+        tw.loglik(1, 1, 1, 0, resolution=1)

@@ -130,7 +130,7 @@ def test_a_recorded_value_against_brute_force(p, instruction_set):
         assert_close(2 * recording.latent_mean(*in_halves), mu, 1e-8, floor=0)
         assert_close(4 * recording.variance(*in_halves), (2 * y + 1) @ upper - mean**2, 1e-7)
         y = np.unique(np.rint([0, 1, 2, mean, 1.2 * mean]))
-        expected = [tw.loglik(count, mu, phi, p, resolution=1) for count in y]
+        expected = [tw.loglik(count, mu, phi, p, resolution=1, latent=True) for count in y]
         assert_close(recording.log_probability(y / 2, *in_halves), expected, 1e-7)
 
 

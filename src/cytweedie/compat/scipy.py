@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -14,7 +12,6 @@ from scipy import integrate, optimize, stats
 
 import cytweedie as tw
 from cytweedie import Tweedie
-from cytweedie.errors import warn
 
 __all__ = ["tweedie"]
 
@@ -120,31 +117,34 @@ def _moment_shapes(y: Any, p: Any, mu: Any, phi: Any, powers: tuple[float, float
     return [p, mu, variance / mu**p if phi is None else phi]
 
 
-def _profile(y: Any, mu: float) -> tw.Profile:
-    """The density's maximum, as scipy would seek, unless counts leave the density without one."""
-    means = np.full(len(y), mu)
-    with warnings.catch_warnings(action="ignore", category=tw.TweedieWarning):
-        profile = tw.profile_power(y, means, resolution=0)
-        return tw.profile_power(y, means) if profile.artefact else profile
+class _Rounded(stats.CensoredData):
+    """Intervals that stand for rounded values, whose own mean is what `mu` then gives."""
+
+    step: float
 
 
-def _for_search(data: Any, loc: float, n_free: int, fits_power: bool) -> Any:
-    """Censored data that determine the shapes, with any counts in them turned into intervals."""
+def _check_determined(data: Any, n_free: int) -> None:
     exact, left, right, between = _parts(data)
     distinct = np.unique(np.concatenate([exact, left, right, between.ravel()]))
     if len(data) in (len(left), len(right)) or len(distinct) < n_free:
         raise ValueError(
             "the censored data are too coarse to determine the shapes; fix more of them"
         )
-    step = 0.0
-    if fits_power and exact.size:
-        with contextlib.suppress(tw.NotEstimableError):
-            step = _profile(exact - loc, exact.mean() - loc).resolution
+
+
+def _as_recorded(data: Any, loc: float) -> Any:
+    """The data, with any counts or rounded values turned into the intervals that they stand for."""
+    exact, left, right, between = _parts(data)
+    y = exact - loc
+    step = y.any() and tw.fit_dispersion(y, y.mean(), 1.5, phi=1).resolution
     if not step:
         return data
     half = step / 2  # a value recorded as at most c is below c + half
-    between = np.concatenate([exact[:, None] + [-half, half], between + half])
-    return stats.CensoredData(left=left + half, right=right + half, interval=between)
+    multiples = loc + step * np.rint(y / step)
+    between = np.concatenate([multiples[:, None] + [-half, half], between + half])
+    rounded = _Rounded(left=left + half, right=right + half, interval=between)
+    rounded.step = step
+    return rounded
 
 
 def _minimise(loss: Callable[[Any], float], start: Sequence[float], free: Any) -> Any:
@@ -331,6 +331,10 @@ class tweedie_gen(stats.rv_continuous):
         shapes = _rescaled(p, mu, phi, scale)
         if not self._argcheck(*shapes):
             return np.inf
+        if isinstance(x, _Rounded):
+            if p <= 1:
+                return np.inf
+            shapes = (p, Tweedie(shapes[1], shapes[2], p, x.step)._latent, shapes[2])
         exact, left, right, between = (part - loc for part in _parts(x))
         with np.errstate(divide="ignore"):
             censored = [
@@ -350,6 +354,9 @@ class tweedie_gen(stats.rv_continuous):
         the shapes absorb the second. Fix shapes with `fp`, `fmu` and `fphi`. An `optimizer` or the
         method of moments goes to scipy's general search. In `CensoredData`, an interval (a, b)
         means a < Y <= b, so use left censoring for "at most b, and perhaps zero".
+
+        Counts and rounded values have the likelihood that `tw.profile_power` gives them: mu is
+        their mean, while p and phi describe the amounts before rounding.
 
         Examples
         --------
@@ -376,23 +383,26 @@ class tweedie_gen(stats.rv_continuous):
         data = data if isinstance(data, stats.CensoredData) else exact.ravel()
         # A likelihood's search starts well inside the powers that allow zeros.
         start = _moment_shapes(y, p, mu, phi, (1, 10) if "method" in kwds else (1.1, 1.9))
+        is_censored = exact.size < y.size
+        if is_censored:
+            _check_determined(data, sum(free))
+        is_searched = kwds or is_censored or phi is not None
+        if is_searched and "method" not in kwds and (p is None or p > 1):
+            data = _as_recorded(data, loc)
         if kwds or len(args) > len(SHAPES) or not any(free):
             kwds |= {f"f{k}": value for k, value in enumerate(fixed) if value is not None}
             kwds |= {"loc": loc, "scale": scale, "floc": loc, "fscale": scale}
             return super().fit(data, *args, *start[len(args) :], **kwds)
-        if exact.size < y.size:
-            data = _for_search(data, loc, sum(free), p is None)
-        if phi is not None or exact.size < y.size:
+        if is_searched:
             start[: len(args)] = np.where(free[: len(args)], args, start[: len(args)])
             p, mu, phi = _minimise(
                 lambda shapes: self.nnlf([*shapes, loc, scale], data), start, free
             )
         elif p is None:
-            profile = _profile(y, mu := start[1])
+            profile = tw.profile_power(y, mu := start[1])
             p, phi = profile.p, profile.phi
-            warn(profile.warnings)
         else:
-            phi = tw.fit_dispersion(y, np.full(len(y), mu := start[1]), p, resolution=0).phi
+            phi = tw.fit_dispersion(y, mu := start[1], p).phi
         return tuple(map(float, (p, mu, phi, loc, scale)))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numbers import Real
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from cytweedie._kernels.interface import Operation
@@ -78,6 +79,7 @@ def loglik(
     frequencies: ArrayLike | None = None,
     method: Method = "exact",
     resolution: ArrayLike | None = None,
+    latent: bool = False,
 ) -> float:
     """The sum of the log-densities, with no array of them in between.
 
@@ -91,7 +93,11 @@ def loglik(
         How many times each row occurred. A row of zero weight or frequency is left out.
     resolution : array_like, optional
         The step h to which y was rounded. Each row then counts with the probability of its
-        recorded value, F(y + h/2) - F(y - h/2). 0 means no rounding.
+        recorded value. As in a fit, mu is the mean of the recorded values, and p must be above 1.
+        0 means no rounding.
+    latent : bool
+        Take mu as the mean before rounding, so that a row's probability is F(y + h/2) - F(y - h/2)
+        at these very parameters. This serves p = 0 and 1 too.
 
     Examples
     --------
@@ -105,7 +111,13 @@ def loglik(
         return add_up(_LOG_DENSITY, method, y, mu, phi, p, None, weights, frequencies)
     if method == "saddlepoint":
         raise ValueError("the likelihood of rounded values has no saddlepoint form")
-    return add_up(Operation.LOG_ROUNDED, method, y, mu, phi, p, resolution, weights, frequencies)
+    operation = Operation.LOG_ROUNDED if latent else Operation.LOG_RECORDED
+    try:
+        return add_up(operation, method, y, mu, phi, p, resolution, weights, frequencies)
+    except ValueError:
+        if latent or not np.less_equal(p, 1).any():
+            raise
+    raise ValueError("a resolution needs p above 1, unless latent=True")
 
 
 def saddlepoint_error(
