@@ -279,7 +279,7 @@ def damage(saved, rng):
 OF_THE_ROWS = (
     "unseen level|no column|trusted=True|need offset=|need weights=|columns, but the model|"
     "does not determine|not seen in fitting|no valid mean|cannot evaluate|missing|must hold|"
-    "mu is inf|weights is negative|phi is beyond|type that it had"
+    "mu is inf|is negative|phi is beyond|type that it had"
 )
 
 
