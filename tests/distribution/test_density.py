@@ -8,7 +8,7 @@ from distribution.tables import ROWS_FOR_A_TABLE
 from support import assert_close
 
 import cytweedie as tw
-from cytweedie.solver.dispersion import UNIMODAL_POWER
+from cytweedie.solver.trial import UNIMODAL_POWER
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 

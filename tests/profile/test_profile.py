@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from support import assert_close
 
 import cytweedie as tw
-from cytweedie.solver.mean import MeanSearch
+from cytweedie.solver import solve
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 DATA = policies()
@@ -208,10 +208,12 @@ def test_phi_may_leave_the_range_of_a_double_at_a_distant_power(scale):
 @pytest.fixture
 def fail_above(monkeypatch):
     def patch(limit):
-        update = MeanSearch.update
-        monkeypatch.setattr(
-            MeanSearch, "update", lambda s, x: s._fail("staged") if s.p > limit else update(s, x)
-        )
+        class Staged(solve.Trial):
+            def figures(self):
+                figures = super().figures()
+                return (*figures[:3], "staged") if figures[0] > limit else figures
+
+        monkeypatch.setattr(solve, "Trial", Staged)
 
     return patch
 

@@ -13,7 +13,7 @@ from sklearn.metrics import mean_tweedie_deviance
 from support import assert_close
 
 import cytweedie as tw
-from cytweedie.solver import mean
+from cytweedie.solver import trial
 
 pytestmark = pytest.mark.filterwarnings(
     "error::RuntimeWarning", "ignore::statsmodels.tools.sm_exceptions.DomainWarning"
@@ -230,7 +230,7 @@ def test_a_mean_that_runs_to_the_edge_of_its_link_is_not_a_perfect_fit():
 
 
 def test_a_fit_that_does_not_converge_is_not_returned(monkeypatch):
-    monkeypatch.setattr(mean, "MAX_PASSES", 1)
+    monkeypatch.setattr(trial, "MAX_PASSES", 1)
     for call in (lambda: MODEL.fit(1.5), lambda: MODEL.coefficients(1.5), MODEL.profile):
         with pytest.raises(tw.ConvergenceError, match="did not settle"):
             call()

@@ -86,9 +86,9 @@ cdef struct Kernels:
         const Rows* rows, Py_ssize_t start, Py_ssize_t stop, const double* coefficients,
         double* out,
     ) noexcept nogil
-    bint (*scan)(
-        double p, double origin, double step, int n_bins, const double* histogram,
-        int n_shifts, double* out,
+    void (*lattice)(double p, Py_ssize_t first, double step, int n, double* out) noexcept nogil
+    void (*correlate)(
+        int n_bins, const double* histogram, int n_shifts, const double* lattice, double* out
     ) noexcept nogil
 
 

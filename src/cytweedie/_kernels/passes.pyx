@@ -10,12 +10,17 @@ from cytweedie._kernels.interface cimport *
 from cytweedie._kernels.job cimport Job, Task
 from cytweedie._kernels.requests cimport *
 
+import functools
+
 import numpy as np
+
+from cytweedie._kernels.messages import DesignSums, Jet
 
 cnp.import_array()
 
 cdef enum:
     MAX_TASKS = 64
+    STRETCH = 256  # points of a lattice that are made and kept together
     MAX_PARTIAL_SUMS = 1 << 23  # doubles, over all tasks
 
 cdef int PLAIN = cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
@@ -159,7 +164,7 @@ def add_sums(chunk, layout, centres, double link, list requests, dispersion=None
         request.start = job.size
         job.size += request.size
         job.n_requests += 1
-        cost += job.design_cost if request.kind < NORMALISER else 4
+        cost += job.design_cost if request.kind < NORMALISER and request.size > SCALARS else 4
     # Each task clears and adds a copy of the sums, which should stay a small part of its work.
     cdef Py_ssize_t most = <Py_ssize_t>min(
         MAX_TASKS, job.rows.n * cost / (100. * job.size + 1), MAX_PARTIAL_SUMS / (job.size + 1.)
@@ -177,6 +182,26 @@ def add_sums(chunk, layout, centres, double link, list requests, dispersion=None
             for k in range(job.size):
                 sums[k] += job.partial[task * job.stride + k]
     return total
+
+
+def named_answers(list requests, cnp.ndarray sums):
+    """Cut what `add_sums` returns into `DesignSums`, a `Jet` or an array for each request."""
+    cdef const double* x
+    cdef Py_ssize_t start = 0, stop
+    cdef int kind
+    answers = []
+    for request in requests:
+        kind, stop = request.kind, start + request.size
+        x = <const double*>cnp.PyArray_GETPTR1(sums, start)
+        if LEVERAGE < kind < HISTOGRAM:
+            answer = tuple.__new__(Jet, (x[0], x[1], x[2], x[3], x[4], x[5]))
+        elif kind < LEVERAGE:
+            answer = tuple.__new__(DesignSums, (x[0], x[1], x[2], x[3], x[4], sums[start:stop]))
+        else:
+            answer = sums[start:stop]
+        answers.append(answer)
+        start = stop
+    return answers
 
 
 cdef class PredictPass(Pass):
@@ -206,14 +231,29 @@ def linear_predictor(columns, offset, layout, centres, coefficients):
     return out
 
 
-def scan(double p, double origin, double step, histogram, int n_shifts):
-    """The sum of C over a histogram of t whose first point is origin + k step, for each k."""
+# Every profile scans the same few powers near 1, so their lattices are kept, in half a megabyte.
+@functools.lru_cache(maxsize=256)
+def _stretch(size_t kernels, double p, double step, Py_ssize_t number):
+    cdef cnp.ndarray out = np.empty(STRETCH)
+    (<const Kernels*>kernels).lattice(
+        p, number * STRETCH, step, STRETCH, <double*>cnp.PyArray_DATA(out)
+    )
+    return out
+
+
+def scan(double p, Py_ssize_t first, double step, histogram, int n_shifts):
+    """The sum of C over a histogram of t whose first point is (first + k) step, for each k."""
     cdef int n_bins = len(histogram)
-    cdef cnp.ndarray plain = cnp.PyArray_FROM_OTF(histogram, cnp.NPY_DOUBLE, PLAIN)
-    cdef const double* counts = <const double*>cnp.PyArray_DATA(plain)
+    cdef Py_ssize_t skipped = (first % STRETCH + STRETCH) % STRETCH
+    cdef Py_ssize_t k, lowest = (first - skipped) // STRETCH
+    cdef cnp.ndarray lattice = np.concatenate([
+        _stretch(<size_t>active(), p, step, lowest + k)
+        for k in range((skipped + n_bins + n_shifts) // STRETCH + 1)
+    ])
+    cdef cnp.ndarray counts = cnp.PyArray_FROM_OTF(histogram, cnp.NPY_DOUBLE, PLAIN)
     cdef cnp.ndarray out = np.zeros(n_shifts)
-    cdef double* sums = <double*>cnp.PyArray_DATA(out)
-    with nogil:
-        if not active().scan(p, origin, step, n_bins, counts, n_shifts, sums):
-            raise MemoryError()
+    active().correlate(
+        n_bins, <const double*>cnp.PyArray_DATA(counts), n_shifts,
+        <const double*>cnp.PyArray_DATA(lattice) + skipped, <double*>cnp.PyArray_DATA(out),
+    )
     return out

@@ -45,6 +45,7 @@ cpdef enum Sum:
     SQUARED_SCORE
     EVERY_ROW
     POSITIVE_ROWS
+    DEVIANCE_ALONE  # the scalars of EXPECTED, with no products
     LEVERAGE  # has an answer of its own, in joint.pxi
     # Sums over the positive responses.
     NORMALISER

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -204,7 +205,10 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     design = problem.coefficients.design
     from_middle = bool(likelihood.recording.step) or design.has_counts or problem.is_joint
     region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
-    search, several_maxima = Search(likelihood, region).run(DROP_95), False
+    # On Dask, passes cost more than the fits that share them.
+    may_sketch = problem.rows.in_memory and problem.linear.link == 0 and options.grid is None
+    sketch = likelihood.sketch if may_sketch and not from_middle else None
+    search, several_maxima = Search(likelihood, region).scan(sketch).run(DROP_95), False
     if search.converged[-1].p > 2 and likelihood.held is None:
         rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
         if rivals:
@@ -285,7 +289,10 @@ def _artefact(problem: Problem, point: ProfilePoint) -> float:
     return recording.step if is_coarse or point.p < 1.25 else 0.0
 
 
-def _curve(problem: Problem, points: Sequence[ProfilePoint], shift: float) -> Curve:
+def _curve(problem: Problem, points: Search | Sequence[ProfilePoint], shift: float) -> Curve:
+    if isinstance(points, Search):
+        points.fill_in()
+        points = points.points
     converged = np.array([not point.failure for point in points])
     coef = problem.coefficients.for_user(np.array([point.beta for point in points]).T).T
     coef[~converged] = np.nan
@@ -368,7 +375,6 @@ def build_profile(
         se=se,
         robust_se=se * math.sqrt(sandwich.squares),
         loglik=loglik,
-        curve=_curve(problem, points, loglik - height),
         method=options.method,
         bounds=(search.region.low, search.region.high),
         at_boundary=at_boundary,
@@ -383,6 +389,10 @@ def build_profile(
         fit=fit,
         inference=inference,
         _search=search,
+        _fits=[point for point in points if not point.is_sketch],
+        _curve=functools.partial(
+            _curve, problem, points if refits else copy.copy(search), loglik - height
+        ),
         _uncorrected=functools.partial(_textbook_p, problem, options)
         if likelihood.recording.step
         else (found.unadjusted_p if likelihood.adjusted else point.p),

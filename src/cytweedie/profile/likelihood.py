@@ -18,8 +18,9 @@ from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.profile.rounded import RoundedDispersion, merge_equal_rows
 from cytweedie.profile.rounded_joint import RoundedJointFit
+from cytweedie.profile.search import PLAIN_PRECISION
 from cytweedie.profile.segment import PowerTransform
-from cytweedie.solver.dispersion import UNADJUSTED, Adjustment
+from cytweedie.solver.solve import LOOSE, UNADJUSTED, Adjustment, sketch
 from cytweedie.solver.joint import Goal, fit_jointly
 from cytweedie.solver.margins import Margins
 from cytweedie.solver.problem import Problem
@@ -99,11 +100,11 @@ class ModelLikelihood:
 
     @property
     def precision(self) -> float:
-        # Slopes are exact to about 1e-12 of the curvature, unless they come from differences.
+        # Slopes that come from differences are less exact.
         if self.recording.step and self.problem.is_joint:
             return 3e-5
         is_rough = self.recording.step or self.adjusted or self.problem.is_joint
-        return 1e-6 if is_rough else 2e-8
+        return 1e-6 if is_rough else PLAIN_PRECISION
 
     @property
     def _is_restricted(self) -> bool:
@@ -152,7 +153,7 @@ class ModelLikelihood:
         if self.problem.is_joint and not self.rivals:
             # Away from the peak only the value matters. An interval's end then errs by 1e-5 of
             # its width at most, and the scan's fits have only to place the next ones.
-            share = 0.02 if tolerance > TIGHT else 1e-3
+            share = 0.02 if tolerance >= LOOSE else 1e-3
             return self._jointly([Start(p) for p in powers], known, tolerance, share)
         points = self.maximise(powers, known, tolerance)
         return (
@@ -166,7 +167,7 @@ class ModelLikelihood:
     ) -> list[ProfilePoint]:
         """All but the adjustment's term in X'WX, which does not involve phi."""
         problem = self.problem
-        if tolerance > TIGHT:
+        if tolerance >= LOOSE:
             # The more rows, the nearer the likelihood is to the quadratic of the last step.
             tolerance = max(tolerance, min(1e-6 * problem.summary.positive, 2) ** 2)
         if problem.is_joint:
@@ -185,6 +186,10 @@ class ModelLikelihood:
             return [best[p] for p in powers]
         return points
 
+    def sketch(self, powers: Sequence[float], source: ProfilePoint) -> list[ProfilePoint]:
+        """Above p = 2 the deviance is not convex, so one fit says little about another."""
+        return sketch(self.problem, [p for p in powers if p <= 2], source, self.method)
+
     def maximise_from(self, starts: Sequence[Start]) -> list[ProfilePoint]:
         if self.problem.is_joint:
             return self._jointly(starts, [], TIGHT)
@@ -197,7 +202,7 @@ class ModelLikelihood:
         tolerance: float,
         share_of_fall: float = 0.0,
     ) -> list[ProfilePoint]:
-        restricted = self._is_restricted
+        restricted, tolerance = self._is_restricted, tolerance if tolerance >= LOOSE else TIGHT
         if self.recording.step:
             fit = RoundedJointFit(self.problem, self._merged, self.recording, restricted)
             return [fit.maximise(start.p, known, tolerance) for start in starts]

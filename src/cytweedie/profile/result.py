@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ from cytweedie.progress import Setting
 from cytweedie.results import tables
 from cytweedie.results.fit import Fit
 from cytweedie.results.tables import normal_score
+from cytweedie.solver.solve import ProfilePoint
 
 DROP_95 = normal_score(0.95) ** 2 / 2
 FLAT_SHARE = 0.6  # of the default range of p; a 95% interval this wide says little
@@ -100,7 +101,7 @@ class Profile:
     fit : Fit or None
         The fit at `p`; None from `profile_power`.
     curve : Curve
-        Every power evaluated in finding the maximum and its 95% interval.
+        The fits across the range of p, and those that found the maximum and its 95% interval.
     at_boundary, cut_off, flat, many_peaked : bool
         Reasons for doubt. `warnings` has them all in words.
     several_maxima : bool
@@ -122,7 +123,6 @@ class Profile:
     se: float
     robust_se: float
     loglik: float
-    curve: Curve
     method: str
     bounds: tuple[float, float]
     at_boundary: bool
@@ -135,6 +135,8 @@ class Profile:
     n_left_out: int
     passes: int
     _search: Search
+    _fits: Sequence[ProfilePoint]
+    _curve: Callable[[], Curve] | Curve  # its far parts are fitted only if it is asked for
     _uncorrected: Callable[[], float] | float  # a second search, which is run only if asked for
     _doubts: tuple[str, ...]  # about the model, as opposed to the shape of its profile
     _sandwich: Sandwich
@@ -157,11 +159,15 @@ class Profile:
     def uncorrected_p(self) -> float:
         return self._uncorrected() if callable(self._uncorrected) else self._uncorrected
 
+    @cached_property
+    def curve(self) -> Curve:
+        return self._curve() if callable(self._curve) else self._curve
+
     def without_rows(self) -> Profile:
         """A copy that holds no rows. Its intervals and tests interpolate between many fits."""
         search = copy.copy(self._search)
         search.detach()
-        return replace(self, _search=search, _uncorrected=self.uncorrected_p)
+        return replace(self, _search=search, _uncorrected=self.uncorrected_p, _curve=self.curve)
 
     def distribution(self, mu: Any, weights: Any = None) -> Tweedie:
         """The distribution around any model's means, with this p, phi and recording.
@@ -351,8 +357,7 @@ class Profile:
             yield "The means were held fixed, so errors and intervals are conditional on them."
         if not self.inference:
             yield "The means are out of sample, so there is no likelihood-ratio interval."
-        failed = self.curve.p[~self.curve.converged]
-        if len(failed):
+        if failed := [point.p for point in self._fits if point.failure]:
             yield f"Fits did not converge at p = {', '.join(f'{p:.4g}' for p in failed)}."
 
     def summary(self) -> Summary:
@@ -371,7 +376,7 @@ class Profile:
         if self.saddlepoint is not None:
             facts["saddlepoint error"] = f"{self.saddlepoint.loglik_error:.4f} in log-likelihood"
             facts["mean skewness"] = f"{self.saddlepoint.skewness:.3g}"
-        facts["work"] = f"{len(self.curve.p)} fits, {self.passes} passes over the rows"
+        facts["work"] = f"{len(self._fits)} fits, {self.passes} passes over the rows"
         title, table = "Tweedie profile likelihood", None
         if self.fit is not None:
             design = self.fit._coefficients.design
@@ -405,6 +410,7 @@ class Profile:
         search = copy.copy(self._search)  # so that fits for a picture cannot change an interval
         depth = math.inf if whole else plot.DEPTH * drop
         search.extend(depth if self.resolution or not whole else 0)
+        search.fill_in()
         top = search.best.loglik
         shown = search.above(top - depth)
         view = (shown[0][0], shown[-1][1])

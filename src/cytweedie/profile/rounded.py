@@ -16,7 +16,7 @@ from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
 from cytweedie.progress import tick
-from cytweedie.solver.dispersion import MAX_STEPS, BracketedNewton
+from cytweedie.solver.trial import MAX_STEPS, BracketedNewton
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import EXACT_FIT, LARGEST_LOG_PHI, ProfilePoint, start_from
 from cytweedie.solver.sums import LinearPredictor, slices

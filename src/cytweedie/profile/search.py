@@ -4,6 +4,9 @@ A fit at one power yields the profile's value, slope and curvature. Hermite quin
 predict each peak and each end of the interval; the model is fitted at all the predictions in one
 round of passes, and that repeats until they are confirmed, typically twice. A curve too rough or
 too flat for this is finished by Brent's methods, which need only values.
+
+Most of the range lies far below the peak. There a sketch, which is cheap and errs upwards, stands
+in for a fit. Any sketch that comes near enough to matter is replaced by a fit.
 """
 
 from __future__ import annotations
@@ -11,7 +14,8 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,12 +25,11 @@ from scipy import optimize
 from cytweedie.data.chunk import Floats
 from cytweedie.errors import ConvergenceError
 from cytweedie.profile.segment import JUMP, NARROW, HermiteSegment, PowerTransform
-from cytweedie.solver.solve import TIGHT, ProfilePoint, converged
+from cytweedie.solver.solve import LOOSE, TIGHT, ProfilePoint, converged
 
 # Closer together near 1, where the profile changes on the scale of p - 1.
 ANCHORS = (1.01, 1.03, 1.1, 1.25, 1.42, 1.6, 1.8, 1.99)
 ANCHORS_WITHOUT_ZEROS = (*ANCHORS[:-1], 2.0, 2.3, 2.6, 3.0, 3.5, 4.0, 5.0, 6.0, 7.0, 8.5, 10.0)
-LOOSE = 1e-4  # the tolerance of the scan's fits, which only have to place the next ones
 
 # In log-likelihood units. A peak RIVAL below the best is reported (it is inside the 99.9% set),
 # and one WELL_BELOW it (a likelihood ratio of 1e-11) is ignored, as is the curve beyond.
@@ -34,6 +37,7 @@ RIVAL = 5.414
 WELL_BELOW = 25.0
 LEVEL = 10 * LOOSE  # a profile that varies by less has no peak, only the errors of its fits
 
+PLAIN_PRECISION = 2e-8  # in p; a plain fit's slope is exact to about 1e-12 of the curvature
 SMOOTH_ROUNDS = 4  # a smooth profile is confirmed in fewer; after these, look for jumps
 # After so many rounds, or five times the fits of a smooth profile, Brent's methods take over.
 MOST_ROUNDS, MOST_FITS = 16, 40
@@ -48,6 +52,9 @@ class Likelihood(Protocol):
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[ProfilePoint]:
         """Maximise at each power. `known` are converged points, in order, to start from."""
+
+
+Sketch = Callable[[Sequence[float], ProfilePoint], list[ProfilePoint]]
 
 
 @dataclass(frozen=True)
@@ -115,7 +122,8 @@ class Search:
         self.region = region
         self.transform = PowerTransform(region.has_zeros)
         self.points: list[ProfilePoint] = []
-        self.converged: list[ProfilePoint] = []
+        self.converged: list[ProfilePoint] = []  # without failures or sketches
+        self.best: ProfilePoint
         self.segments: list[HermiteSegment] = []
         self._loose: set[float] = set()
         self._refitted: set[HermiteSegment] = set()
@@ -135,7 +143,9 @@ class Search:
     def _keep(self, new: list[ProfilePoint]) -> None:
         merged = {point.p: point for point in self.points + new}
         self.points = [merged[p] for p in sorted(merged)]
-        self.converged = [point for point in self.points if not point.failure]
+        self.converged = [point for point in self.points if not (point.failure or point.is_sketch)]
+        if self.converged:
+            self.best = max(self.converged, key=operator.attrgetter("loglik"))
         made = {(id(segment.left), id(segment.right)): segment for segment in self.segments}
         self.segments = [
             made.get((id(left), id(right))) or HermiteSegment(self.transform, left, right)
@@ -143,21 +153,50 @@ class Search:
             if not (left.failure or right.failure)
         ]
 
-    @property
-    def best(self) -> ProfilePoint:
-        return max(self.converged, key=lambda point: point.loglik)
-
-    def run(self, drop: float) -> Search:
-        self.add(self.region.first, LOOSE)
+    def scan(self, sketch: Sketch | None = None) -> Search:
+        """Evaluate the region's first powers."""
+        powers = list(self.region.first)
+        if sketch is not None:
+            (middle,) = self.add([min(powers, key=lambda p: abs(p - 1.55))], LOOSE)
+            far = [p for p in powers if not middle.failure and self._seems_far(middle, p)]
+            self._keep([point for point in sketch(far, middle) if not point.failure])
+            powers = sorted(set(powers) - {point.p for point in self.points})
+        if powers:
+            self.add(powers, LOOSE)
         if not self.converged:
             middle = self.points[len(self.points) // 2]
             raise ConvergenceError(f"no fit converged; at p = {middle.p}, {middle.failure}")
+        return self
+
+    def _seems_far(self, point: ProfilePoint, p: float) -> bool:
+        """By the parabola at this point. A wrong guess costs only time."""
+        slope, bend = self.transform.derivatives(point)
+        slope_there = slope + bend * (self.transform.z(p) - self.transform.z(point.p))
+        return p != point.p and slope_there**2 > -2 * bend * WELL_BELOW
+
+    def run(self, drop: float) -> Search:
+        if not self.points:
+            self.scan()
         self.refine(drop)
         return self
 
+    def sketched(self, floor: float = -math.inf) -> list[float]:
+        return [point.p for point in self.points if point.is_sketch and point.loglik > floor]
+
+    def fill_in(self) -> None:
+        """Replace every sketch by a fit."""
+        if powers := self.sketched():
+            self.add(powers, LOOSE)
+
     def extend(self, drop: float) -> None:
-        """Go on along the grid, both ways, until the curve is well below the best less `drop`."""
-        while self.likelihood is not None:
+        """Fit the grid, both ways, until the curve is well below the best less `drop`."""
+        if self.likelihood is not None:
+            self._walk(drop)
+            if powers := self.sketched(self.best.loglik - drop - WELL_BELOW):
+                self.add(powers, LOOSE)
+
+    def _walk(self, drop: float) -> None:
+        while True:
             floor, wanted = self.best.loglik - drop - WELL_BELOW, []
             for end, side in ((self.points[0], -1), (self.points[-1], 1)):
                 if not (end.failure or (end.slope * side < 0 and end.loglik < floor)):
@@ -170,7 +209,7 @@ class Search:
         """Fit until the peaks are found, and where the profile is `drop` below the highest."""
         if self.likelihood is None:
             return
-        self.extend(drop)
+        self._walk(drop)
         most = len(self.points) + MOST_FITS
         for rounds in range(MOST_ROUNDS):
             if rounds >= SMOOTH_ROUNDS:
@@ -178,7 +217,11 @@ class Search:
             powers = self._wanted(drop)
             if not powers or len(self.points) + len(powers) > most:
                 break
-            self.add(powers)
+            # A slope errs by about the tolerance, which at first need only be small beside the
+            # curvature: the peak will be fitted again, and the ends need just their values.
+            close = min(PLAIN_PRECISION / 10 * abs(self.best.curvature), LOOSE / 2)
+            is_early = not rounds and not self._is_stationary(self.best)
+            self.add(powers, close if is_early and close > TIGHT else TIGHT)
         best = self.maximum()
         is_found = self._is_stationary(best) or self.is_edge(best) or best is self._summit
         if powers or not (is_found or self.is_level()):
@@ -203,10 +246,11 @@ class Search:
         """Brent's (1973) methods, for the highest peak and then for each crossing."""
 
         def loglik(p: float) -> float:
-            known = next((point for point in self.points if point.p == p), None)
+            known = next((x for x in self.points if x.p == p and not x.is_sketch), None)
             point = known or self.add([float(p)])[0]
             return self.best.loglik - drop - WELL_BELOW if point.failure else point.loglik
 
+        self.fill_in()
         k = self.converged.index(self.best)
         around = self.converged[max(k - 1, 0) : k + 2]
         options = {"bounds": (around[0].p, around[-1].p), "options": {"xatol": self.precision}}
@@ -230,11 +274,13 @@ class Search:
         }
         wanted = [_towards_peak(x, height, best.loglik - drop) for x, height in peaks.items()]
         level = max(best.loglik, *peaks.values(), -math.inf) - drop
-        for segment in self.segments:
+        # A sketch places a distant peak too roughly for the ends around it to be worth a fit.
+        is_rough = any(x.left.is_sketch or x.right.is_sketch for x in peaks) and level > best.loglik
+        for segment in () if is_rough and any(wanted) else self.segments:
             wanted += [p for p in segment.crossings(level) if not self._is_solved(segment, p)]
         wanted += self._towards_failures(level)
-        new = sorted({p for p in wanted if p is not None} - {point.p for point in self.points})
-        return new or ([best.p] if best.p in self._loose else [])
+        new = {p for p in wanted if p is not None} - {point.p for point in self.points}
+        return sorted(new.union(self.sketched(level - WELL_BELOW))) or ([best.p] if best.p in self._loose else [])
 
     def _towards_failures(self, level: float) -> Iterator[float]:
         """Bisect between a fit and a failed one, while the tangent could reach `level` there."""
@@ -264,7 +310,7 @@ class Search:
 
     def is_level(self) -> bool:
         """Whether every power fits alike, as when the responses are only zeros and ones."""
-        values = [point.loglik for point in self.converged]
+        values = [point.loglik for point in self.points if not point.failure]
         return len(values) > 1 and max(values) - min(values) < LEVEL
 
     def peaks(self) -> list[ProfilePoint]:
@@ -329,6 +375,7 @@ class Search:
 
     def detach(self) -> None:
         """Fit far down the curve, closely where an interval could end; then drop the rows."""
+        self.fill_in()
         self.extend(3 * WELL_BELOW)
         for _ in range(3 if self.likelihood is not None else 0):
             floor = self.best.loglik - 2 * WELL_BELOW

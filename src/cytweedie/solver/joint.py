@@ -22,8 +22,8 @@ from scipy.linalg import lapack
 from cytweedie._kernels.requests import SCALARS, Sum
 from cytweedie.data.chunk import Floats
 from cytweedie.errors import NotEstimableError
-from cytweedie.solver.dispersion import NORMALISERS, UNIMODAL_POWER
-from cytweedie.solver.mean import MeanSearch
+from cytweedie.solver.trial import NORMALISERS, UNIMODAL_POWER
+from cytweedie.solver.trial import MeanSearch
 from cytweedie.solver.problem import Penalty, Problem
 from cytweedie.solver.reml import AT_BOUND, Determinants, WorkingModel
 from cytweedie.solver.solve import (

@@ -12,14 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cytweedie.data.chunk import Chunk, Floats, MemoryRows
-from cytweedie.errors import ConvergenceError, NotEstimableError
-from cytweedie.solver.dispersion import LARGEST_LOG_PHI, UNADJUSTED, Adjustment, DispersionSearch
-from cytweedie.solver.mean import MeanSearch
+from cytweedie.errors import ConvergenceError
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.sums import LinearPredictor, Request, summarise
+from cytweedie.solver.sums import Jet, LinearPredictor, summarise
+from cytweedie.solver.trial import EXACT_FIT, LARGEST_LOG_PHI, HeldMeans, MeanSearch, Trial, run_trials
+
+__all__ = ["EXACT_FIT", "LARGEST_LOG_PHI"]
 
 # Twice the log-likelihood still to gain before the last Newton step, which about squares it.
 TIGHT = 1e-8
+LOOSE = 1e-4  # the same for the scan's fits, which only have to place the next ones
+SKETCHY = 4.0  # and for a sketch, which only has to show that a power is far out
 MOST_SUMS = 1 << 24  # doubles that one pass may return: 128 MB
 MOST_TRIALS = 40  # in one pass, so that a task is short enough for Ctrl-C
 
@@ -31,6 +34,16 @@ class Start(NamedTuple):
     p: float
     beta: Floats | None = None
     log_phi: float | None = None
+
+
+class Adjustment(NamedTuple):
+    """What allowing for the coefficients adds to the normaliser."""
+
+    n_absorbed: int = 0
+    remainder: Callable[[float, float], Jet] | None = None  # a further term, in log phi and p
+
+
+UNADJUSTED = Adjustment()
 
 
 class WorkingDispersion(NamedTuple):
@@ -69,6 +82,7 @@ class ProfilePoint:
     failure: str | None = None
     pearson: float = math.nan  # the statistic, one Newton step before beta
     log_determinant: float = math.nan  # of X'WX, likewise
+    drift: float = math.nan  # the rows' mean square of d eta / dp, by their working weights
     loglik: float = math.nan
     slope: float = math.nan
     curvature: float = math.nan
@@ -76,6 +90,7 @@ class ProfilePoint:
     gamma_slope: Floats = field(default_factory=lambda: UNKNOWN)
     sharpness: float = math.nan  # the information on log phi
     components: Components | None = None
+    is_sketch: bool = False  # whether it errs upwards, with the means of another power
 
     @property
     def log_phi(self) -> float:
@@ -104,90 +119,45 @@ def optimise(
     """Without a density `method`, only the coefficients are fitted."""
     if problem.is_joint:
         raise ValueError("this needs a model with neither penalised terms nor a dispersion model")
-    trials = [_Trial(problem, start, method, tolerance, adjustment) for start in starts]
+    means = (MeanSearch(problem, start.p, start.beta, tolerance) for start in starts)
+    trials = [
+        Trial(mean, start.log_phi, method, tolerance, adjustment)
+        for mean, start in zip(means, starts, strict=True)
+    ]
     advance(problem, trials)
-    return [trial.point() for trial in trials]
+    return [ProfilePoint(*trial.figures()) for trial in trials]
+
+
+def sketch(
+    problem: Problem, powers: Sequence[float], source: ProfilePoint, method: str
+) -> list[ProfilePoint]:
+    """The profile from above, with the means of `source`. Where those cannot serve, it fails."""
+    raw, slope = problem.active.to_raw(source.beta), float(source.gamma_slope[0])
+    trials = [
+        Trial(
+            HeldMeans(problem, p, source, raw),
+            source.log_phi + slope * (p - source.p),
+            method,
+            SKETCHY,
+            UNADJUSTED,
+        )
+        for p in powers
+    ]
+    advance(problem, trials)
+    return [ProfilePoint(*trial.figures(), is_sketch=True) for trial in trials]
 
 
 def advance(
-    problem: Problem, trials: Sequence[Any], log_phi: LinearPredictor | None = None
+    problem: Problem, trials: list[Any], log_phi: LinearPredictor | None = None
 ) -> None:
     """Answer the trials' requests, several trials to a pass, until all are done."""
     layout = problem.linear.layout
     size = layout.size + (0 if log_phi is None else log_phi.layout.n_raw * layout.n_raw)
     together = min(max(MOST_SUMS // size, 1), MOST_TRIALS)
-    while running := [trial for trial in trials if not trial.done][:together]:
-        asked = [trial.requests() for trial in running]
-        requests = [request for group in asked for request in group]
-        answers = iter(problem.linear.add_up(problem.rows, requests, log_phi) if requests else ())
-        for trial, group in zip(running, asked, strict=True):
-            trial.update([next(answers) for _ in group])
+    add_up = functools.partial(problem.linear.add_up, problem.rows, log_phi=log_phi)
+    run_trials(trials, add_up, together)
 
 
-class _Trial:
-    """The searches for the coefficients and for phi at one power, advanced together."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        start: Start,
-        method: str | None,
-        tolerance: float,
-        adjustment: Adjustment,
-    ) -> None:
-        self.mean = MeanSearch(problem, start.p, start.beta, tolerance)
-        self.dispersion = None
-        if method is not None:
-            method = problem.density(method)
-            self.dispersion = DispersionSearch(
-                problem.summary, start.p, start.log_phi, tolerance, method, adjustment
-            )
-        self.done = False
-
-    def requests(self) -> list[Request]:
-        requests = [] if self.dispersion is None else self.dispersion.requests()
-        return requests if self.mean.done else [*requests, self.mean.request()]
-
-    def update(self, answers: list[Any]) -> None:
-        mean, dispersion = self.mean, self.dispersion
-        if not mean.done:
-            mean.update(answers.pop())
-        if dispersion is None or mean.failure:
-            self.done = mean.done
-            return
-        deviance = mean.deviance[0]
-        if mean.is_exact_fit or (mean.done and not deviance > 0):
-            raise NotEstimableError(EXACT_FIT)
-        error = 0.0 if mean.done else max(mean.decrement / abs(deviance or 1), 1e-300)
-        dispersion.update(answers, deviance, error)
-        self.done = dispersion.done
-
-    def point(self) -> ProfilePoint:
-        """With psi = (beta, s), the profile has slope l_p and curvature l_pp + l_p,psi psi'."""
-        mean, dispersion = self.mean, self.dispersion
-        failure = mean.failure or (dispersion and dispersion.failure) or None
-        if dispersion and not failure and abs(dispersion.best.evaluated_at) > LARGEST_LOG_PHI:
-            failure = "phi is out of range; rescale y"
-        log_determinant = math.nan if mean.factor is None else mean.factor.log_determinant()
-        pearson = 0.0 if mean.is_exact_fit else mean.pearson
-        fitted = (mean.p, mean.beta, mean.slope, failure, pearson, log_determinant)
-        if failure or dispersion is None:
-            return ProfilePoint(*fitted)
-        mode, normaliser = dispersion.best, dispersion.best.normaliser
-        value, first, second = (x * math.exp(-mode.evaluated_at) for x in mean.deviance)
-        by_ss, by_sp = normaliser.ss - value, normaliser.sp + first
-        return ProfilePoint(
-            *fitted,
-            loglik=mode.loglik,
-            slope=normaliser.p - first + by_sp * mode.step,
-            curvature=normaliser.pp - second - by_sp * by_sp / by_ss,
-            gamma=np.array([mode.evaluated_at + mode.step]),
-            gamma_slope=np.array([-by_sp / by_ss]),
-            sharpness=-by_ss,
-        )
-
-
-EXACT_FIT = "the means equal the responses, so there is no variation left to describe"
 # Of positive responses, and as many of the others: the fit of these leaves about two Newton steps.
 SAMPLE_ROWS = 100_000
 

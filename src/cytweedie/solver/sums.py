@@ -6,19 +6,21 @@ import math
 from dataclasses import dataclass
 from itertools import accumulate
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cytweedie._kernels import passes
 from cytweedie._kernels.interface import WIDEST
+from cytweedie._kernels.messages import DesignSums, Jet, Request
 from cytweedie._kernels.requests import CONSTANT_LANE, SCALARS, Sum
 from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.design import Design
 from cytweedie.progress import tick
 from cytweedie.solver.arrowhead import ArrowheadMatrix
 
+__all__ = ["DesignSums", "Jet"]
 NAMED_LINKS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0}
 
 
@@ -52,48 +54,6 @@ ALWAYS_ZERO = SCALARS - 1
 # than it saves in the factorisation.
 FEW_LEVELS = 48
 SLICE_ROWS = 1 << 17  # keeps numpy's temporary arrays to a megabyte each
-
-
-class Request(NamedTuple):
-    """One question for a pass over the rows. requests.pxd lists the kinds."""
-
-    kind: int
-    p: float
-    size: int  # of the answer
-    coefficients: Floats | None = None  # one for each raw column
-    origin: float = 0.0  # log phi, or a histogram's first point
-    step: float = 0.0  # between a histogram's points
-    dispersion: Floats | None = None  # raw coefficients of log phi, where it varies
-    normaliser: int = 0  # the kind that goes with those
-    covariance: Floats | None = None  # for leverages
-
-
-class DesignSums(NamedTuple):
-    """The answer to a request about the design, at phi = 1."""
-
-    half_deviance: float
-    deviance_slope: float  # the first derivative of that half in p
-    deviance_curvature: float  # and the second
-    pearson: float
-    working_weight: float  # the sum of the W in X'WX
-    products: Floats  # X'WX and the scores, as `ActiveColumns` reads them
-
-
-class Jet(NamedTuple):
-    """Part of a log-likelihood, with its derivatives in s = log phi and in p."""
-
-    value: float
-    s: float
-    p: float
-    ss: float
-    sp: float
-    pp: float
-
-
-def _named(request: Request, sums: Floats) -> Any:
-    if request.kind < Sum.LEVERAGE:
-        return DesignSums._make([*sums[:5].tolist(), sums])
-    return Jet._make(sums[:6].tolist()) if Sum.LEVERAGE < request.kind < Sum.HISTOGRAM else sums
 
 
 class GramLayout:
@@ -146,7 +106,7 @@ class ActiveColumns:
                 positions, raw, r = positions[order], raw[order], r - int(in_largest.sum())
         self.positions = positions  # in design.names
         self.raw = raw
-        self.n_raw = layout.n_raw
+        self.n_raw, self.size = layout.n_raw, layout.size
         start, lane, group = SCALARS + raw * layout.lanes, lane[raw], group[raw]
         # A product is in the row of the later column, in the lane of the earlier.
         later = lane[:, None] > lane[:r]
@@ -201,11 +161,7 @@ class LinearPredictor:
         """Answer all the requests in one pass, each with `DesignSums`, a `Jet` or an array."""
         sums = rows.reduce(passes.add_sums, self.layout, self.centres, self.link, requests, log_phi)
         tick()
-        answers, start = [], 0
-        for request in requests:
-            answers.append(_named(request, sums[start : start + request.size]))
-            start += request.size
-        return answers
+        return passes.named_answers(requests, sums)
 
     def request(self, kind: int, p: float = 0.0, raw: Floats | None = None) -> Request:
         """A request for `DesignSums` at these raw coefficients."""

@@ -51,6 +51,6 @@ include "sums.pxi"
 
 cdef Kernels kernels = Kernels(
     evaluate, release, release_shared, weighted_sum, may_hold_nan, widen, narrow, unit_deviance,
-    scalar_log_density, add_sums, predict, scan,
+    scalar_log_density, add_sums, predict, lattice, correlate,
 )
 capsule = PyCapsule_New(&kernels, "cytweedie.Kernels", NULL)

@@ -19,6 +19,8 @@ cdef struct DesignBlock:
     double* dense  # centred, COLUMN apart, the constant first
     int32_t* codes  # BLOCK apart: each category's raw column, and then each one's lane
     double* weighted  # each row's dense lanes
+    const double* coefficients  # those of `eta`, or NULL
+    double[BLOCK] eta
 
 
 cdef bint open_design(DesignBlock* x, const Rows* rows) noexcept nogil:
@@ -74,6 +76,7 @@ cdef void load_design(DesignBlock* x, Py_ssize_t start, int n) noexcept nogil:
     cdef int k
     x.start = start
     x.n = n
+    x.coefficients = NULL
     for k in range(rows.n_dense):
         load_dense(&rows.dense[k], start, n, rows.centres[k], x.dense + (k + 1) * COLUMN)
     for k in range(rows.n_codes):
@@ -108,6 +111,14 @@ cdef void linear_predictor(const DesignBlock* x, const double* beta, Output eta)
         for i in range(n):
             for entry in range(starts[i], starts[i + 1]):
                 eta[i] += values[rows.sparse_columns[entry]] * rows.sparse_values[entry]
+
+
+cdef inline const double* shared_predictor(DesignBlock* x, const double* beta) noexcept nogil:
+    """Successive requests at the same coefficients need it only once."""
+    if x.coefficients != beta:
+        linear_predictor(x, beta, x.eta)
+        x.coefficients = beta
+    return x.eta
 
 
 cdef inline void add_scaled(int lanes, double scale, const double* row, double* out) noexcept nogil:

@@ -189,7 +189,7 @@ cdef void least_squares_terms(
 cdef void add_design_sums(
     DesignBlock* x, const Responses* r, const Request* request, double* sums
 ) noexcept nogil:
-    cdef double[BLOCK] eta
+    cdef const double* eta
     cdef RowTerms terms
     cdef int i, n = r.n
     if request.kind == EVERY_ROW or request.kind == POSITIVE_ROWS:
@@ -197,7 +197,7 @@ cdef void add_design_sums(
             terms.weight[i] = terms.score[i] = request.kind == EVERY_ROW or r.y[i] > 0
             terms.score_slope[i] = 0
     else:
-        linear_predictor(x, request.coefficients, eta)
+        eta = shared_predictor(x, request.coefficients)
         if request.p == 0 and x.rows.link == 1:
             least_squares_terms(r, eta, &terms, sums)
         else:
@@ -208,7 +208,8 @@ cdef void add_design_sums(
         for i in range(0 if r.frequency == NULL else n):
             terms.weight[i] /= r.frequency[i]
     sums[4] += weighted_sum(n, terms.weight, NULL)
-    add_products(x, terms.score, terms.score_slope, terms.weight, sums + <int>SCALARS)
+    if request.kind != DEVIANCE_ALONE:
+        add_products(x, terms.score, terms.score_slope, terms.weight, sums + <int>SCALARS)
 
 
 cdef inline void log_dispersions_from(
@@ -279,28 +280,27 @@ cdef void add_histogram(const Responses* r, const Request* request, double* sums
         sums[point + 1] += r.count[i] * (position - point)
 
 
-cdef bint scan(
-    double p, double origin, double step, int n_bins, const double* histogram, int n_shifts,
-    double* out,
-) noexcept nogil:
-    """out[k] += sum over j of histogram[j] C(origin + (j + k) step): every phi at once."""
-    cdef double* lattice = <double*>malloc((n_bins + n_shifts) * sizeof(double))
+cdef void lattice(double p, Py_ssize_t first, double step, int n, double* out) noexcept nogil:
+    """C at t = (first + k) step."""
     cdef Workspace w
-    cdef int j, k
-    if lattice == NULL:
-        return False
+    cdef int k
     open_workspace(&w)
     set_power(&w, p)
     w.terms_to_keep = KEPT_TERMS
-    for j in range(n_bins + n_shifts):
-        lattice[j] = correction(&w, origin + j * step)
+    for k in range(n):
+        out[k] = correction(&w, (first + k) * step)
+    close_workspace(&w)
+
+
+cdef void correlate(
+    int n_bins, const double* histogram, int n_shifts, const double* values, double* out
+) noexcept nogil:
+    """out[k] += sum over j of histogram[j] values[j + k]: every phi at once."""
+    cdef int j, k
     for j in range(n_bins):
         if histogram[j] != 0:
             for k in range(n_shifts):
-                out[k] += histogram[j] * lattice[j + k]
-    close_workspace(&w)
-    free(lattice)
-    return True
+                out[k] += histogram[j] * values[j + k]
 
 
 include "joint.pxi"
