@@ -32,6 +32,7 @@ class DesignSums(NamedTuple):
     deviance_curvature: float  # and the second
     pearson: float
     working_weight: float  # the sum of the W in X'WX
+    fitted: float  # for EXPECTED, the weighted sum of the means
     products: Floats  # X'WX and the scores, as `ActiveColumns` reads them
 
 

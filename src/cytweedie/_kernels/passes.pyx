@@ -196,7 +196,8 @@ def named_answers(list requests, cnp.ndarray sums):
         if LEVERAGE < kind < HISTOGRAM:
             answer = tuple.__new__(Jet, (x[0], x[1], x[2], x[3], x[4], x[5]))
         elif kind < LEVERAGE:
-            answer = tuple.__new__(DesignSums, (x[0], x[1], x[2], x[3], x[4], sums[start:stop]))
+            answer = (x[0], x[1], x[2], x[3], x[4], x[5], sums[start:stop])
+            answer = tuple.__new__(DesignSums, answer)
         else:
             answer = sums[start:stop]
         answers.append(answer)

@@ -125,6 +125,7 @@ class Search:
         self.converged: list[ProfilePoint] = []  # without failures or sketches
         self.best: ProfilePoint
         self.segments: list[HermiteSegment] = []
+        self._ceilings: dict[float, float] = {}  # by p, the sketches that have only a height
         self._loose: set[float] = set()
         self._refitted: set[HermiteSegment] = set()
         self._summit: ProfilePoint | None = None  # as Brent's method found it
@@ -137,6 +138,7 @@ class Search:
     def add(self, powers: Sequence[float], tolerance: float = TIGHT) -> list[ProfilePoint]:
         new = self.fit(powers, tolerance)
         self._loose = (self._loose - set(powers)) | set(powers if tolerance > TIGHT else ())
+        self._ceilings = {p: height for p, height in self._ceilings.items() if p not in powers}
         self._keep(new)
         return new
 
@@ -159,8 +161,10 @@ class Search:
         if sketch is not None:
             (middle,) = self.add([min(powers, key=lambda p: abs(p - 1.55))], LOOSE)
             far = [p for p in powers if not middle.failure and self._seems_far(middle, p)]
-            self._keep([point for point in sketch(far, middle) if not point.failure])
-            powers = sorted(set(powers) - {point.p for point in self.points})
+            sketches = [point for point in sketch(far, middle) if not point.failure]
+            self._ceilings = {x.p: x.loglik for x in sketches if math.isnan(x.slope)}
+            self._keep([point for point in sketches if point.p not in self._ceilings])
+            powers = sorted(set(powers) - {point.p for point in (middle, *sketches)})
         if powers:
             self.add(powers, LOOSE)
         if not self.converged:
@@ -181,7 +185,8 @@ class Search:
         return self
 
     def sketched(self, floor: float = -math.inf) -> list[float]:
-        return [point.p for point in self.points if point.is_sketch and point.loglik > floor]
+        heights = self._ceilings | {x.p: x.loglik for x in self.points if x.is_sketch}
+        return [p for p, height in heights.items() if height > floor]
 
     def fill_in(self) -> None:
         """Replace every sketch by a fit."""

@@ -45,9 +45,7 @@ def build_fit(
     cov = "cluster" if design.n_clusters else cov
     kinds = [Sum.EXPECTED, *SANDWICHES.get(cov, ())]
     requests = [linear.request(kind, p, raw) for kind in kinds]
-    answers = problem.rows.reduce(_last_pass, linear, raw, requests)
-    totals, answers = answers[: 1 + len(raw)], answers[1 + len(raw) :].reshape(len(kinds), -1)
-    sums, *robust = (DesignSums._make([*answer[:5].tolist(), answer]) for answer in answers)
+    sums, *robust = linear.add_up(problem.rows, requests)
     deviance, pearson = 2 * sums.half_deviance, sums.pearson
     information = active.matrix((robust[-1] if robust else sums).products)
     if penalty is not None:
@@ -89,18 +87,15 @@ def build_fit(
         covariance = covariance.sandwich(active.matrix(robust[0].products))
     else:
         covariance = covariance.scaled(scale)
-    zero_groups = dispersion = None
+    zero_groups, dispersion, fitted, every_row = None, None, sums.fitted, summary.every_row
     if design.dispersion:
         dispersion = richer.fitted_dispersion(problem, point, cov, method, recording)
-        totals = richer.with_prior_weights(problem, point, problem.rows).reduce(
-            _totals, linear, raw
-        )
-    balance = float(totals[0]) / summary.y.total if summary.y.total else math.nan
+        as_given = richer.with_prior_weights(problem, point, problem.rows)
+        fitted = linear.add_up(as_given, requests[:1])[0].fitted
+    balance = fitted / summary.y.total if summary.y.total else math.nan
     if isinstance(problem.rows, RemainingRows):
-        whole = problem.rows.whole
-        zero_groups = ZeroGroups.of(whole, problem.coefficients, raw, p)
-        whole = richer.with_prior_weights(problem, point, whole) if dispersion else whole
-        totals = whole.reduce(_totals, linear, None)
+        zero_groups = ZeroGroups.of(problem.rows.whole, problem.coefficients, raw, p)
+        every_row = problem.rows.every_row
     return Fit(
         p=p,
         phi=phi,
@@ -117,7 +112,7 @@ def build_fit(
         recording=recording,
         corrections=corrections,
         balance=balance if math.isfinite(balance) else math.nan,
-        _exposures=totals[1:].copy(),
+        _exposures=linear.layout.exposures(every_row),
         _coefficients=problem.coefficients,
         _beta=point.beta,
         _covariance=covariance,
@@ -125,33 +120,6 @@ def build_fit(
         _terms=richer.term_estimates(problem, edf, working) if design.penalties else (),
         dispersion=dispersion,
     )
-
-
-def _last_pass(
-    chunk: Chunk, linear: LinearPredictor, raw: Floats, requests: list[Request]
-) -> Floats:
-    sums = passes.add_sums(chunk, linear.layout, linear.centres, linear.link, requests)
-    return np.concatenate([_totals(chunk, linear, raw), sums])
-
-
-def _totals(chunk: Chunk, linear: LinearPredictor, raw: Floats | None) -> Floats:
-    """The weighted sum of the means, and then the weight in each raw column but the dense ones."""
-    layout = linear.layout
-    totals = np.zeros(1 + layout.n_raw)
-    exposures = totals[1:]
-    for part in slices(chunk):
-        columns, weights, counts = part.columns, part.weights, part.frequencies
-        mass = weights if counts is None else counts * (1 if weights is None else weights)
-        if raw is not None:
-            mu = linear.means(part, raw)
-            totals[0] += mu.sum() if mass is None else np.einsum("i,i", mu, mass)
-        exposures[0] += len(part.y) if mass is None else mass.sum()
-        if columns.sparse is not None:
-            sparse = slice(1 + layout.n_dense, layout.category_starts[0])
-            exposures[sparse] += (np.ones(len(part.y)) if mass is None else mass) @ columns.sparse
-        for k, codes in enumerate(columns.codes):
-            exposures[layout.cells(k)] += np.bincount(codes, mass, columns.cells[k])
-    return totals
 
 
 def _require_variation(summary: DataSummary, deviance: float, p: float, rank: int) -> None:

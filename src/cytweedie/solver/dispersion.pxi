@@ -79,6 +79,7 @@ cdef class DispersionSearch:
     cdef list modes, asked
     cdef double p, tolerance, n_absorbed
     cdef double longest  # last step
+    cdef double top  # of the scan
     cdef double origin, spacing  # of the histogram, which is of t at phi = 1
     cdef Sum kind
     cdef bint wants_histogram, done
@@ -177,7 +178,11 @@ cdef class DispersionSearch:
                 top = max(top, height)
                 # Sharing rows between two points smooths a peak, by up to an eighth of its bend.
                 peaks.append((height + bend / 4, low + step * (k + shift)))
+        # The rest of the saddlepoint's normaliser does not depend on s.
+        self.top = top + 0.5 * (summary.log_weight.total - self.p * summary.log_y.total)
+        self.top -= 0.5 * n * log(2 * M_PI)
         if not peaks:
+            self.top = INFINITY
             return [Mode(low + step * sums.argmax(), 1.0)]
         top -= 0.05 + 1e-5 * n  # the scan's own error: a twentieth of a unit, and a little a row
         peaks.sort(reverse=True)

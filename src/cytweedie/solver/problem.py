@@ -190,6 +190,7 @@ class RemainingRows:
 
     rows: Rows
     whole: Rows
+    every_row: Floats  # from the summary of the whole
     in_memory: bool
 
     @property
@@ -372,7 +373,7 @@ class Problem:
             return self
         rows: Any = self.rows
         if not isinstance(rows, RemainingRows):
-            rows = RemainingRows(rows, rows, rows.in_memory)
+            rows = RemainingRows(rows, rows, self.summary.every_row, rows.in_memory)
         rows = rows.map(identify.without_separated, self.linear, directions.sum(axis=1))
         reduced, probe = self.with_rows(rows)._of_full_rank(self._gram.diagonal())
         if probe is None:  # the direction was rounding error: the other rows determine it

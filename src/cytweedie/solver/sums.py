@@ -81,6 +81,12 @@ class GramLayout:
         """Each raw column's product with the constant."""
         return sums[SCALARS + CONSTANT_LANE :: self.lanes]
 
+    def exposures(self, every_row: Floats) -> Floats:
+        """The weight in each raw column but the dense ones."""
+        exposures = every_row[SCALARS + 1 :: self.lanes].copy()
+        exposures[1 : 1 + self.n_dense] = 0
+        return exposures
+
     def lanes_and_groups(self) -> tuple[Indices, Indices]:
         """Each raw column's lane, which also orders the columns, and the category that owns it."""
         lane = np.arange(CONSTANT_LANE, CONSTANT_LANE + self.n_raw)
@@ -236,9 +242,12 @@ def summarise(chunk: Chunk, linear: LinearPredictor) -> DataSummary:
     mass = weights if frequencies is None else frequencies * (1 if weights is None else weights)
     positive = np.flatnonzero(y > 0)
     counts = None if frequencies is None else frequencies[positive]
-    requests = [linear.request(Sum.EVERY_ROW), linear.request(Sum.POSITIVE_ROWS)]
-    grams = passes.add_sums(chunk, linear.layout, linear.centres, linear.link, requests)
-    every_row, positive_rows = grams.reshape(2, -1)
+    where = (linear.layout, linear.centres, linear.link)
+    every_row = positive_rows = passes.add_sums(chunk, *where, [linear.request(Sum.EVERY_ROW)])
+    if len(positive) < len(y):
+        # Copying a row costs about two passes over it.
+        part = chunk.take(positive) if len(y) > 4 * len(positive) + 1000 else chunk
+        positive_rows = passes.add_sums(part, *where, [linear.request(Sum.POSITIVE_ROWS)])
     return DataSummary(
         stored=len(y),
         left_out=chunk.left_out,

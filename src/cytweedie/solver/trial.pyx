@@ -5,7 +5,9 @@ pass does. Hence they are compiled.
 """
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, copysign, exp, fabs, floor, isfinite, llround, log, sqrt
+from libc.math cimport (
+    INFINITY, M_PI, NAN, copysign, exp, fabs, floor, isfinite, llround, log, sqrt,
+)
 
 from cytweedie._kernels.requests cimport SCALARS, Sum
 
@@ -24,6 +26,12 @@ cdef new_request(int kind, double p, Py_ssize_t size, coefficients, double origi
     return tuple.__new__(Request, (kind, p, size, coefficients, origin, step, None, 0, None))
 
 
+# Below this power the derivatives of C are dear, so a sketch has only a height, from the scan.
+cdef const double LEAST_SLOPED = 1.0625
+# That height also stands for the powers up to the next anchors. A spike's variance goes as p - 1,
+# and getting it wrong by a factor of 2 costs a row 0.15.
+cdef const double BETWEEN_ANCHORS = 0.25
+
 include "mean.pxi"
 include "dispersion.pxi"
 
@@ -37,6 +45,7 @@ cdef class Trial:
     cdef Means mean
     cdef DispersionSearch dispersion
     cdef readonly bint done
+    cdef bint ends_at_scan
 
     def __init__(self, Means mean, log_phi, method, double tolerance, adjustment):
         self.mean = mean
@@ -47,6 +56,7 @@ cdef class Trial:
         if isinstance(mean, HeldMeans):
             # A step errs by its gain times its share of a spike's spacing, which is p - 1.
             self.dispersion.longest = min(mean.p - 1, 0.2) / 4
+            self.ends_at_scan = self.dispersion.wants_histogram and mean.p < LEAST_SLOPED
 
     def requests(self):
         requests = [] if self.dispersion is None else self.dispersion.requests()
@@ -65,7 +75,7 @@ cdef class Trial:
             raise NotEstimableError(EXACT_FIT)
         cdef double error = max(mean.decrement / fabs(mean.deviance or 1), 1e-300)
         self.dispersion.update(answers, mean.deviance, 0 if mean.done else error)
-        self.done = self.dispersion.done
+        self.done = self.dispersion.done or (self.ends_at_scan and self.dispersion.modes)
 
     def figures(self):
         """The fields of a `ProfilePoint`.
@@ -75,13 +85,15 @@ cdef class Trial:
         cdef Means mean = self.mean
         cdef Mode mode = None
         failure = mean.failure
-        if self.dispersion is not None and not failure:
+        if self.dispersion is not None and not (failure or self.ends_at_scan):
             failure, mode = self.dispersion.failure, self.dispersion.best()
             if not failure and fabs(mode.evaluated_at) > LARGEST_LOG_PHI:
                 failure = "phi is out of range; rescale y"
         pearson = 0.0 if mean.is_exact_fit else mean.pearson
         log_determinant = NAN if mean.factor is None else mean.factor.log_determinant()
         fitted = (mean.p, mean.beta, mean.slope, failure, pearson, log_determinant, mean.drift)
+        if self.ends_at_scan and not failure:
+            return (*fitted, self.dispersion.top + BETWEEN_ANCHORS * mean.problem.summary.positive)
         if failure or mode is None:
             return fitted
         cdef Normaliser n = mode.normaliser

@@ -104,11 +104,17 @@ cdef Moments moments_by_fourier(double mu, double phi, double p) noexcept nogil:
 
 
 cdef Moments moments_by_tails(Workspace* w, double mu, double phi, double p) noexcept nogil:
-    """Sum the tails at the half steps, outwards from the whole number nearest to mu."""
+    """Sum the tails at the half steps, outwards from the whole number nearest to mu.
+
+    NaN if they reach too far for that.
+    """
     cdef double centre = rint(mu), first = 0, second = 0, term
     # Below half a step everything is relative to the first tail, which may underflow.
     cdef double unit = 0 if centre else tails(w, 0.5, mu, phi, p).log_sf
     cdef int k, side
+    cdef double beyond = tails(w, centre + MOST_TAILS, mu, phi, p).log_sf - unit
+    if not (beyond < -20 and tails(w, centre - MOST_TAILS, mu, phi, p).log_cdf < -20):
+        return Moments(NAN, NAN, NAN)
     for side in range(-1, 2, 2):
         for k in range(MOST_TAILS):
             if side < 0:
@@ -151,6 +157,8 @@ cdef double log_latent_mean(
             break
         moments = recorded_moments(w, exp(at), phi, p)
         gap = moments.log_mean - log_mean
+        if gap != gap:
+            return NAN
         low, high = (low, at) if gap > 0 else (at, high)
         slope = moments.slope
         if slope != slope:

@@ -1,7 +1,8 @@
 # The pass over a model's rows: each block is read once and serves every request.
 #
 # A request about the design begins with these scalars, all for phi = 1:
-#     half the deviance, its two derivatives in p, Pearson's statistic, the sum of row weights.
+#     half the deviance, its two derivatives in p, Pearson's statistic, the sum of row weights,
+#     and for EXPECTED the weighted sum of the means.
 # A request about the normaliser returns its Jet in (log phi, p).
 
 
@@ -42,7 +43,10 @@ cdef void load_responses(Responses* r, const Rows* rows, Py_ssize_t start, int n
     r.y = rows.y + start
     r.frequency = from_row(rows.frequencies, start)
     r.claims = from_row(rows.claims, start)
-    cdef int kept = find_nonzero(n, r.y, r.index)
+    # The last block is a guide to this one, and only speed depends on it.
+    cdef int kept = (
+        find_few_nonzero(n, r.y, r.index) if 4 * r.n_nonzero < n else find_nonzero(n, r.y, r.index)
+    )
     r.n_nonzero = kept
     gather(kept, r.index, r.y, r.nonzero_y)
     for i in range(kept):
@@ -168,6 +172,10 @@ cdef void mean_terms(
         terms.weight[i] = scale[i] * slope[i] * slope[i] * (1 + bend * delta[i])
         scale[i] *= delta[i]
     scalars[3] += weighted_sum(n, scale, delta)
+    if request.kind == EXPECTED:
+        for i in range(n):
+            scale[i] = vexp(log_mu[i])
+        scalars[5] += weighted_sum(n, scale, mass)
 
 
 cdef void least_squares_terms(
@@ -184,6 +192,7 @@ cdef void least_squares_terms(
     cdef double squares = weighted_sum(r.n, terms.score, residual)
     scalars[0] += 0.5 * squares
     scalars[3] += squares
+    scalars[5] += weighted_sum(r.n, eta, r.mass)
 
 
 cdef void add_design_sums(
@@ -195,7 +204,7 @@ cdef void add_design_sums(
     if request.kind == EVERY_ROW or request.kind == POSITIVE_ROWS:
         for i in range(n):
             terms.weight[i] = terms.score[i] = request.kind == EVERY_ROW or r.y[i] > 0
-            terms.score_slope[i] = 0
+            terms.score_slope[i] = r.mass[i]  # so that this lane has each column's exposure
     else:
         eta = shared_predictor(x, request.coefficients)
         if request.p == 0 and x.rows.link == 1:
@@ -323,7 +332,7 @@ cdef bint add_sums(
                 return False
     if not open_design(&x, rows):
         return False
-    z.memory = NULL
+    z.memory, responses.n_nonzero = NULL, 0
     if rows.dispersion != NULL and not open_design(&z, rows.dispersion):
         free(x.memory)
         return False
