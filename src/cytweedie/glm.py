@@ -20,14 +20,14 @@ from cytweedie.profile.estimate import (
     build_profile,
     estimate,
     fit_at,
-    maximise_at,
+    settle,
 )
 from cytweedie.profile.result import Profile
 from cytweedie.progress import Progress, Setting
 from cytweedie.results.build import COVARIANCES
 from cytweedie.results.fit import Fit
-from cytweedie.solver.problem import Model, Problem
-from cytweedie.solver.solve import ProfilePoint, converged, fit_powers
+from cytweedie.solver.problem import Model
+from cytweedie.solver.solve import converged, fit_powers
 from cytweedie.solver.sums import link_exponent
 
 Covariance = Literal["pearson", "ml", "robust"]
@@ -37,11 +37,6 @@ def _callers_variables() -> Mapping[str, Any]:
     """Those of the code that called the function that calls this."""
     caller = sys._getframe(2)
     return ChainMap(dict(caller.f_locals), caller.f_globals)
-
-
-def _settle(problem: Problem, p: float) -> tuple[Problem, ProfilePoint]:
-    likelihood, point, _ = maximise_at(problem, p, Options())
-    return likelihood.settled(point), point
 
 
 class GLM:
@@ -242,7 +237,7 @@ class GLM:
         from cytweedie.results.score_tests import term_tests
 
         unit_deviance(1.0, 1.0, p)  # refuses a power that has no deviance
-        return term_tests(self._model, float(p), _settle)
+        return term_tests(self._model, float(p), settle)
 
     def profile(
         self,

@@ -183,3 +183,32 @@ def test_a_sparse_y_is_never_dense_all_at_once():
 def test_progress_counts_responses(capsys):
     tw.profile_many(DATA, Y[:, :2], progress=True)
     assert "response" in capsys.readouterr().err
+
+
+def test_a_shared_power_sees_the_rounding_that_short_responses_hide():
+    rng = np.random.default_rng(1)
+    counts = tw.rvs(np.exp(rng.normal(2, 1, 20)) * np.ones((8, 1)), 2, 1.5, rng=rng).round()
+    with warnings.catch_warnings(action="ignore", category=tw.TweedieWarning):
+        alone = tw.profile_many(np.arange(8) % 2, counts)
+        found, told = (
+            tw.profile_many(np.arange(8) % 2, counts, shared_p=True, resolution=x)
+            for x in ("auto", 1)
+        )
+    assert not all("rounding" in applied for applied in alone.corrections if applied)
+    assert_close(found.p, told.p, 1e-6)
+
+
+def test_a_rejected_saddlepoint_is_a_status():
+    draws = tw.rvs(MU[:, :1], 8, 1.7, rng=0)
+    with pytest.warns(tw.TweedieWarning, match="saddlepoint rejected"):
+        tw.profile_many(DATA, draws, method="saddlepoint")
+
+
+def test_penalised_terms_are_held_in_tests_and_refused_for_a_shared_power():
+    many = tw.profile_many("~ group + s(age)", Y[:, :1], data=DATA)
+    alone = tw.GLM.from_formula("y ~ group + s(age)", DATA.assign(y=Y[:, 0])).term_tests(many.p[0])
+    assert_close(many.test("group")["statistic"], alone["statistic"][:1], 1e-9)
+    with pytest.raises(ValueError, match="no test"):
+        many.test("s(age)")
+    with pytest.raises(ValueError, match="shared_p=True cannot be combined"):
+        tw.profile_many("~ s(age)", Y, data=DATA, shared_p=True)

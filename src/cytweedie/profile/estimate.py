@@ -172,13 +172,9 @@ def maximise_at(
     return likelihood, converged(*likelihood.maximise([p], [plain], TIGHT)), plain.loglik
 
 
-def settled_at(problem: Problem, p: float, options: Options) -> Problem:
-    """The problem with its penalties and its rows' dispersions held at their estimates."""
-    if not problem.is_joint:
-        return problem
-    likelihood, point, _ = maximise_at(problem, p, options)
-    settled = likelihood.settled(point)
-    return settled.with_rows(settled.rows)
+def settle(problem: Problem, p: float) -> tuple[Problem, ProfilePoint]:
+    likelihood, point, _ = maximise_at(problem, p, Options())
+    return likelihood.settled(point), point
 
 
 def applied_corrections(likelihood: ModelLikelihood, misfit: bool = False) -> tuple[str, ...]:

@@ -20,11 +20,20 @@ from cytweedie.profile.rounded import RoundedDispersion, merge_equal_rows
 from cytweedie.profile.rounded_joint import RoundedJointFit
 from cytweedie.profile.search import PLAIN_PRECISION
 from cytweedie.profile.segment import PowerTransform
-from cytweedie.solver.solve import LOOSE, UNADJUSTED, Adjustment, sketch
 from cytweedie.solver.joint import Goal, fit_jointly
 from cytweedie.solver.margins import Margins
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.solve import TIGHT, ProfilePoint, Start, fit_powers, optimise
+from cytweedie.solver.solve import (
+    LOOSE,
+    TIGHT,
+    UNADJUSTED,
+    Adjustment,
+    ProfilePoint,
+    Start,
+    fit_powers,
+    optimise,
+    sketch,
+)
 from cytweedie.solver.sums import LinearPredictor, slices
 
 # The geometric mean of the positive values, in steps, below which the means are held. In

@@ -16,7 +16,7 @@ from cytweedie.data.chunk import Floats
 from cytweedie.display import Table
 from cytweedie.distribution.types import Method
 from cytweedie.errors import ConvergenceError, NotEstimableError, check_choice, warn
-from cytweedie.profile.estimate import FEW_POSITIVE_ROWS, Options, build_profile, estimate
+from cytweedie.profile.estimate import FEW_POSITIVE_ROWS, Options, build_profile, estimate, settle
 from cytweedie.profile.responses import Response, Responses
 from cytweedie.profile.result import Profile
 from cytweedie.profile.search import Region
@@ -25,7 +25,7 @@ from cytweedie.progress import Setting
 from cytweedie.results.build import COVARIANCES
 from cytweedie.results.fit import Fit, normal_score
 from cytweedie.results.score_tests import score_test
-from cytweedie.results.tables import table_of_tests
+from cytweedie.results.tables import NO_TEST, table_of_tests
 from cytweedie.solver.sums import link_exponent
 
 OK = "ok"
@@ -49,7 +49,7 @@ class Figures(NamedTuple):
 
 def _obstacle(response: Response) -> str | None:
     """What is plain from the values alone."""
-    chunk = response.chunk()
+    chunk = response.chunk
     for role in response.vectors:
         values = getattr(chunk, role)
         if not np.isfinite(values).all():
@@ -80,7 +80,7 @@ def _of_fit(response: Response, fit: Fit, doubts: list[str], **figures: Any) -> 
     others = {
         "a level of zeros": fit.all_zero,
         "aliased": fit.aliased,
-        "few positive values": np.count_nonzero(response.chunk().y)
+        "few positive values": np.count_nonzero(response.chunk.y)
         < FEW_POSITIVE_ROWS * fit.df_model,
     }
     status = ", ".join(doubts + [doubt for doubt, applies in others.items() if applies]) or OK
@@ -96,6 +96,8 @@ def _own_power(response: Response, options: Options, cov: str) -> Figures:
     profile = _profile(response, options, cov)
     assert profile.fit is not None
     doubts = [name.replace("_", " ") for name in DOUBTS if getattr(profile, name)]
+    if profile.saddlepoint is not None and profile.saddlepoint.rejected:
+        doubts.append("saddlepoint rejected")
     return _of_fit(response, profile.fit, doubts, se=profile.se, interval=tuple(profile.interval()))
 
 
@@ -129,7 +131,7 @@ def _nothing(response: Response, p: float) -> tuple[float, float]:
 
 
 def _score_test(response: Response, p: float, term: str) -> tuple[float, float]:
-    return score_test(response.model(), term, p)
+    return score_test(response.model(), term, p, settle)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -193,8 +195,10 @@ class Profiles:
         """
         from scipy.stats import false_discovery_control
 
-        terms = [name for name in self._responses.shared.design.terms if name != "Intercept"]
-        check_choice("term", term, terms)
+        design = self._responses.shared.model.design
+        check_choice("term", term, [name for name in design.terms if name != "Intercept"])
+        if any(term == penalised.term for penalised in design.penalties):
+            raise ValueError(f"{term} has {NO_TEST}")
         df, statistic = self._ask(progress, _score_test, term)
         tests = table_of_tests(self.responses, np.nan_to_num(df).astype(int), statistic)
         is_tested, q = ~np.isnan(statistic), np.full(len(self), np.nan)
@@ -277,12 +281,14 @@ def profile_many(
     shared = None
     if not shared_p:
         found = responses.map(_attempt, _own_power, options, cov, progress=progress)
+    elif responses.shared.model.design.penalties:
+        raise ValueError("shared_p=True cannot be combined with s(), te() or re()")
     else:
         # A trial fit finds the responses that cannot take part.
         found = responses.map(
             _attempt, _at_power, Members((), options), 1.5, cov, False, progress=progress
         )
-        members = Members([not math.isnan(x.p) for x in found], options)
+        members = Members.of(responses, [not math.isnan(x.p) for x in found], options)
         shared = SharedPower(responses, members, progress)
         at = (members, shared.point.p, cov, shared.sandwich is not None)
         of_all = {"se": shared.se, "interval": shared.interval(0.95)}
@@ -297,7 +303,7 @@ def profile_many(
             )
         ]
 
-    names = list(responses.shared.design.names)
+    names = list(responses.shared.model.design.names)
     columns: Any = Figures._make(zip(*found, strict=True))
     coef, coef_se = (
         np.array([np.broadcast_to(x, len(names)) for x in column])

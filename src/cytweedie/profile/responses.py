@@ -6,6 +6,7 @@ import itertools
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ class Response:
     def checksum(self) -> int:
         return zlib.crc32(np.concatenate(list(self.vectors.values())).data)
 
+    @cached_property
     def chunk(self) -> Chunk:
         """Without the rows of zero weight. Nothing is checked yet."""
         chunk = replace(self.shared.chunk, **self.vectors)  # type: ignore[arg-type]
@@ -48,14 +50,16 @@ class Response:
         return chunk.take(np.flatnonzero(self.vectors["weights"]))
 
     def model(self) -> Model:
-        return Model(self.shared.design, MemoryRows([self.chunk()]), self.shared.link)
+        shared, rows = self.shared.model, MemoryRows([self.chunk])
+        if len(self.chunk.y) < len(self.shared.chunk.y):
+            return Model(shared.design, rows, shared.link)
+        return shared.with_response(rows)
 
 
 @dataclass(frozen=True)
 class SharedDesign:
-    design: Design
+    model: Model
     chunk: Chunk  # in place of y it has the rows' numbers, which skip any of zero weight
-    link: float
 
     def on_each(
         self,
@@ -142,7 +146,8 @@ class Responses:
         design, rows = self._encode(X, data, vectors, context)
         if design.has_offset and "offset" in self.matrices:
             raise ValueError("the formula has an offset, so offset= must not be given as well")
-        self.shared = SharedDesign(replace(design, response="y"), rows.reduce(lambda x: x), link)
+        model = Model(replace(design, response="y"), rows, link)
+        self.shared = SharedDesign(model, rows.reduce(lambda x: x))
 
     def _encode(
         self, X: Any, data: Any, vectors: dict[str, Any], context: Mapping[str, Any]

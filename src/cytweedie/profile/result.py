@@ -28,7 +28,16 @@ from cytweedie.results.fit import Fit
 from cytweedie.results.tables import normal_score
 from cytweedie.solver.solve import ProfilePoint
 
-DROP_95 = normal_score(0.95) ** 2 / 2
+
+def drop_for(level: float, sandwich: Sandwich | None = None) -> float:
+    """How far below the maximum an interval ends; with a sandwich, a robust one."""
+    z = normal_score(level)
+    if sandwich is None:
+        return z**2 / 2
+    return sandwich.squares * special.stdtrit(sandwich.degrees_of_freedom, (1 - level) / 2) ** 2 / 2
+
+
+DROP_95 = drop_for(0.95)
 FLAT_SHARE = 0.6  # of the default range of p; a 95% interval this wide says little
 
 
@@ -209,15 +218,7 @@ class Profile:
         return "misfit" in self.corrections or self._sandwich.n_clusters > 0
 
     def _drop(self, level: float, is_robust: bool) -> float:
-        """How far below the maximum an interval ends."""
-        z, sandwich = normal_score(level), self._sandwich
-        if not is_robust:
-            return z**2 / 2
-        return (
-            sandwich.squares
-            * special.stdtrit(sandwich.degrees_of_freedom, (1 - level) / 2) ** 2
-            / 2
-        )
+        return drop_for(level, self._sandwich if is_robust else None)
 
     def interval(self, level: float = 0.95, *, robust: Setting = "auto") -> Interval:
         """The likelihood-ratio interval, with its ends solved on the evaluated profile.

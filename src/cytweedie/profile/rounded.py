@@ -16,10 +16,10 @@ from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
 from cytweedie.progress import tick
-from cytweedie.solver.trial import MAX_STEPS, BracketedNewton
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import EXACT_FIT, LARGEST_LOG_PHI, ProfilePoint, start_from
 from cytweedie.solver.sums import LinearPredictor, slices
+from cytweedie.solver.trial import MAX_STEPS, BracketedNewton
 
 # Differences err by the square of this step, and by the kernel's 1e-10 over that square.
 STEP = 1e-3

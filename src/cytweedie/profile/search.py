@@ -285,7 +285,8 @@ class Search:
             wanted += [p for p in segment.crossings(level) if not self._is_solved(segment, p)]
         wanted += self._towards_failures(level)
         new = {p for p in wanted if p is not None} - {point.p for point in self.points}
-        return sorted(new.union(self.sketched(level - WELL_BELOW))) or ([best.p] if best.p in self._loose else [])
+        new.update(self.sketched(level - WELL_BELOW))
+        return sorted(new) or ([best.p] if best.p in self._loose else [])
 
     def _towards_failures(self, level: float) -> Iterator[float]:
         """Bisect between a fit and a failed one, while the tangent could reach `level` there."""

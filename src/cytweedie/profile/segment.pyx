@@ -1,8 +1,7 @@
 """The profile between two fitted powers: the quintic with their values, slopes and curvatures."""
 
 from libc.math cimport exp, fabs, log
-
-from scipy.optimize import brentq
+from scipy.optimize.cython_optimize cimport brentq
 
 JUMP = 1e-4  # in log-likelihood; less may be the error of the scan's fits
 # Over less than this in z, the rounding error of the ends' values would shape the quintic.
@@ -40,6 +39,16 @@ cdef class PowerTransform:
         return slope * speed, speed * (curvature * speed + slope * bend)
 
 
+cdef double quintic(double x, void* coefficients) noexcept:
+    cdef const double* c = <const double*>coefficients
+    return c[0] + x * (c[1] + x * (c[2] + x * (c[3] + x * (c[4] + x * c[5]))))
+
+
+cdef double root(double* coefficients, double low, double high) noexcept:
+    """Of a quintic that changes sign there, to scipy's default tolerances."""
+    return brentq(quintic, low, high, coefficients, 2e-12, 1e-15, 100, NULL)
+
+
 cdef class HermiteSegment:
     """Hermite interpolation in z. A position runs from 0 at `left` to 1 at `right`."""
 
@@ -47,8 +56,8 @@ cdef class HermiteSegment:
     cdef readonly object left, right
     cdef readonly object peak  # the position of the highest maximum inside, or None
     cdef readonly double width
-    cdef double start
-    cdef double[6] c  # the quintic's coefficients
+    cdef double start, height
+    cdef double[6] c  # the coefficients of the quintic, less its value at the left
 
     def __init__(self, PowerTransform transform, left, right):
         self.transform, self.left, self.right = transform, left, right
@@ -57,12 +66,13 @@ cdef class HermiteSegment:
         cdef double slope, bend, end_slope, end_bend, width = self.width
         slope, bend = transform.derivatives(left)
         end_slope, end_bend = transform.derivatives(right)
-        cdef double c0 = left.loglik, c1 = slope * width, c2 = 0.5 * bend * width * width
-        cdef double value = <double>right.loglik - c0 - c1 - c2
+        self.height = left.loglik
+        cdef double c1 = slope * width, c2 = 0.5 * bend * width * width
+        cdef double value = <double>right.loglik - self.height - c1 - c2
         cdef double first = end_slope * width - c1 - 2 * c2
         cdef double second = end_bend * width * width - 2 * c2
         self.c[:] = [
-            c0,
+            0,
             c1,
             c2,
             10 * value - 4 * first + 0.5 * second,
@@ -80,14 +90,8 @@ cdef class HermiteSegment:
     def position(self, double p):
         return (self.transform.z(p) - self.start) / self.width
 
-    cpdef double loglik(self, double x, double level=0):
-        """Less a `level`."""
-        cdef double* c = self.c
-        return c[0] + x * (c[1] + x * (c[2] + x * (c[3] + x * (c[4] + x * c[5])))) - level
-
-    cpdef double slope(self, double x):
-        cdef double* c = self.c
-        return c[1] + x * (2 * c[2] + x * (3 * c[3] + x * (4 * c[4] + x * 5 * c[5])))
+    cpdef double loglik(self, double position):
+        return self.height + quintic(position, self.c)
 
     def jump(self):
         """The rise from left to right beyond what any slope between the ends' own would give."""
@@ -101,11 +105,14 @@ cdef class HermiteSegment:
         cdef int k
         if self.width < NARROW:
             return left / (left - right) if left > 0 > right else None
+        cdef double[6] slope
+        for k in range(6):
+            slope[k] = (k + 1) * self.c[k + 1] if k < 5 else 0
         peak = None
         for k in range(PARTS):
             low, high = k / <double>PARTS, (k + 1) / <double>PARTS
-            if self.slope(low) > 0 >= self.slope(high):
-                found = brentq(self.slope, low, high)
+            if quintic(low, slope) > 0 >= quintic(high, slope):
+                found = root(slope, low, high)
                 peak = found if peak is None or self.loglik(found) > self.loglik(peak) else peak
         return peak
 
@@ -116,10 +123,12 @@ cdef class HermiteSegment:
         return self.crossing(level, 0, self.peak) + self.crossing(level, self.peak, 1)
 
     cdef list crossing(self, double level, double low, double high):
-        cdef double end = self.right.loglik if high == 1 else self.loglik(high)
-        cdef bint is_above = (self.right.loglik if low == 1 else self.loglik(low)) >= level
-        if is_above == (end >= level):
+        cdef double[6] gap = self.c
+        gap[0] = self.height - level
+        cdef bint ends_above = self.right.loglik >= level
+        cdef bint starts_above = ends_above if low == 1 else quintic(low, gap) >= 0
+        if starts_above == (ends_above if high == 1 else quintic(high, gap) >= 0):
             return []
-        if is_above == (self.loglik(high) >= level):  # only rounding tells them apart
+        if starts_above == (quintic(high, gap) >= 0):  # only rounding tells them apart
             return [self.p(high)]
-        return [self.p(brentq(self.loglik, low, high, (level,)))]
+        return [self.p(root(gap, low, high))]

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
-from cytweedie.data.chunk import Floats
+from cytweedie.data.chunk import Chunk, Columns, Floats, MemoryRows
+from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
 from cytweedie.profile.estimate import (
     Options,
@@ -21,14 +21,31 @@ from cytweedie.profile.estimate import (
 )
 from cytweedie.profile.likelihood import ModelLikelihood, Sandwich
 from cytweedie.profile.responses import Response, Responses
-from cytweedie.profile.result import DROP_95
+from cytweedie.profile.result import DROP_95, drop_for
 from cytweedie.profile.search import Region, Search
 from cytweedie.progress import Setting
-from cytweedie.results.build import build_fit
-from cytweedie.results.fit import Fit, normal_score
+from cytweedie.results.build import EXACT_VALUES, build_fit
+from cytweedie.results.fit import Fit
 from cytweedie.solver.solve import TIGHT, ProfilePoint, converged
 
 NO_COEFFICIENTS = np.empty(0)
+POOLED_VALUES = 100_000  # far more than any step needs to show itself
+ENOUGH_VALUES = 20  # so many are all even, say, by chance once in a million
+
+
+def _some_values(response: Response, included: Sequence[bool], most: int) -> Chunk | None:
+    if not included[response.number]:
+        return None
+    chunk = response.chunk.take(np.flatnonzero(response.chunk.y)[:most])
+    return Chunk(Columns(len(chunk.y)), chunk.y, chunk.weights)
+
+
+def _is_on_grid(chunk: Chunk, recording: Recording) -> bool:
+    if not recording.step:
+        return False
+    steps = chunk.y / recording.steps(chunk.weights)
+    leeway = 0.01 + recording.precision / recording.step / 2
+    return bool(np.abs(steps - np.rint(steps)).max() <= leeway)
 
 
 @dataclass(frozen=True)
@@ -37,20 +54,32 @@ class Members:
 
     included: Sequence[bool]
     options: Options
+    recording: Recording = EXACT_VALUES  # of all the responses together
+
+    @staticmethod
+    def of(responses: Responses, included: Sequence[bool], options: Options) -> Members:
+        """A short response may have too few ties to show the rounding that they all share."""
+        if not any(included):
+            raise NotEstimableError("no response varies enough about its means")
+        parts = responses.map(_some_values, included, POOLED_VALUES // sum(included) + 1)
+        pooled = MemoryRows([Chunk.stack([part for part in parts if part is not None])])
+        return Members(included, options, options.recording(pooled))
 
     def likelihood(self, response: Response) -> ModelLikelihood:
         problem = response.model().estimable(1.5)
         # A bias that is slight for one response is not for thousands, so "auto" always adjusts.
         adjusted = bool(self.options.adjust) and can_adjust(problem)
-        return replace(
-            choose_likelihood(problem, replace(self.options, adjust=False)), adjusted=adjusted
-        )
+        own = choose_likelihood(problem, replace(self.options, adjust=False))
+        is_sure = own.recording.step and problem.summary.positive >= ENOUGH_VALUES
+        is_pooled = not is_sure and _is_on_grid(response.chunk, self.recording)
+        recording = self.recording if is_pooled else own.recording
+        return replace(own, adjusted=adjusted, recording=recording)
 
     def counts(self, response: Response) -> tuple[float, float]:
         """Of the rows, and of the positive ones."""
         if not self.included[response.number]:
             return 0, 0
-        y = response.chunk().y
+        y = response.chunk.y
         return len(y), int(np.count_nonzero(y))
 
     def profile(self, response: Response, powers: Sequence[float], tolerance: float) -> Floats:
@@ -87,8 +116,6 @@ class SharedPower:
     precision = 1e-6  # that of an adjusted or a rounded profile
 
     def __init__(self, responses: Responses, members: Members, progress: Setting) -> None:
-        if not any(members.included):
-            raise NotEstimableError("no response varies enough about its means")
         self.responses, self.members, self.progress = responses, members, progress
         n_rows, n_positive = np.sum(responses.map(self.members.counts), axis=0)
         region = Region.of(members.options.bounds, None, n_positive < n_rows, from_middle=True)
@@ -115,13 +142,7 @@ class SharedPower:
         return points
 
     def interval(self, level: float) -> tuple[float, float]:
-        drop = (
-            normal_score(level) ** 2 / 2
-            if self.sandwich is None
-            else self.sandwich.squares
-            * special.stdtrit(self.sandwich.degrees_of_freedom, (1 - level) / 2) ** 2
-            / 2
-        )
+        drop = drop_for(level, self.sandwich)
         self.search.refine(drop)
         pieces = self.search.above(self.search.best.loglik - drop)
         return pieces[0][0], pieces[-1][1]

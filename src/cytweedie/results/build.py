@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from cytweedie._kernels import passes
 from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.distribution.density import loglik
@@ -17,7 +16,7 @@ from cytweedie.results.fit import Fit
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.problem import Problem, RemainingRows
 from cytweedie.solver.solve import EXACT_FIT, ProfilePoint
-from cytweedie.solver.sums import DataSummary, DesignSums, LinearPredictor, Request, slices
+from cytweedie.solver.sums import DataSummary, LinearPredictor
 
 COVARIANCES = ("pearson", "ml", "robust")
 SANDWICHES = {"robust": (Sum.SQUARED_SCORE, Sum.OBSERVED), "cluster": (Sum.OBSERVED,)}

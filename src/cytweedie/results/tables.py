@@ -23,6 +23,7 @@ from cytweedie.results.covariance import (
     p_values,
 )
 from cytweedie.solver.problem import CoefficientMap
+from cytweedie.solver.sums import FEW_LEVELS
 
 # A coefficient's name or a cell's label, a remark on it, a value and its standard error.
 Row = tuple[str, str, float, float]
@@ -47,7 +48,11 @@ def normal_score(level: float) -> float:
 
 def standard_errors(coefficients: CoefficientMap, covariance: Covariance) -> Floats:
     """Those of `CoefficientMap.of_remaining_rows`."""
-    return np.sqrt(covariance.variances(coefficients.matrix()[:, coefficients.raw]))
+    inner, to_user = covariance.inner, coefficients.of_remaining_rows
+    if len(inner.cross) or covariance.shortfall is not None or len(inner.corner) > FEW_LEVELS:
+        return np.sqrt(covariance.variances(coefficients.matrix()[:, coefficients.raw]))
+    # For so few, making sparse matrices would take longer than the fit did.
+    return np.sqrt(np.fmax(to_user(to_user(inner.corner).T).diagonal(), 0))
 
 
 def notes(coefficients: CoefficientMap, covariance: Covariance) -> list[str]:

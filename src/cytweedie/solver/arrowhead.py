@@ -5,6 +5,7 @@ Eliminating that block first makes thousands of levels cost no more than reading
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,16 +47,11 @@ class ArrowheadMatrix:
             self.corner + np.diag(values[:r]), self.cross, self.tail + values[r:]
         )
 
-    def times(self, right: Floats) -> Floats:
+    def quadratic_form(self, x: Floats) -> float:
         if not len(self.tail):
-            return self.corner @ right
-        top, bottom = right[: len(self.corner)], right[len(self.corner) :]
-        return np.concatenate(
-            [
-                self.corner @ top + self.cross.T @ bottom,
-                self.cross @ top + self.tail[:, None] * bottom,
-            ]
-        )
+            return x.dot(self.corner.dot(x))
+        top, bottom = x[: len(self.corner)], x[len(self.corner) :]
+        return top.dot(self.corner @ top) + bottom.dot(2 * (self.cross @ top) + self.tail * bottom)
 
     def _eliminate(self) -> tuple[Floats, Floats]:
         """The Schur complement of the tail, and the multipliers that give it."""
@@ -157,5 +153,5 @@ class ArrowheadFactor:
         return float((self.root.diagonal() ** 2 / matrix.corner.diagonal()).min(initial=1))
 
     def log_determinant(self) -> float:
-        value = 2 * np.log(self.root.diagonal()).sum()
-        return float(value + np.log(self.tail).sum() if len(self.tail) else value)
+        value = 2 * math.fsum(np.log(self.root.diagonal()).tolist())
+        return value + float(np.log(self.tail).sum()) if len(self.tail) else value

@@ -22,8 +22,6 @@ from scipy.linalg import lapack
 from cytweedie._kernels.requests import SCALARS, Sum
 from cytweedie.data.chunk import Floats
 from cytweedie.errors import NotEstimableError
-from cytweedie.solver.trial import NORMALISERS, UNIMODAL_POWER
-from cytweedie.solver.trial import MeanSearch
 from cytweedie.solver.problem import Penalty, Problem
 from cytweedie.solver.reml import AT_BOUND, Determinants, WorkingModel
 from cytweedie.solver.solve import (
@@ -39,6 +37,7 @@ from cytweedie.solver.solve import (
     start_from,
 )
 from cytweedie.solver.sums import DesignSums, Jet, Request
+from cytweedie.solver.trial import NORMALISERS, UNIMODAL_POWER, MeanSearch
 
 MAX_ROUNDS = 100  # ten times what a cold start on the real data in the tests needs
 # The likelihood is near enough to a quadratic in the coefficients over this mean square change in

@@ -429,7 +429,7 @@ class Problem:
                 geometric = link * summary.log_y.total / summary.positive - math.log(eta)
                 eta *= max(math.exp(min(geometric, 0)), 1e-4)
             step = step / (link * eta)
-        return bool(step @ self._gram.times(step[:, None])[:, 0] <= tolerance * summary.stored)
+        return bool(self._gram.quadratic_form(step) <= tolerance * summary.stored)
 
     def require_precision(self, remainder: float, p: float) -> None:
         """Refuse if weighting has drowned some column, whose `remainder` in X'WX is this."""
@@ -508,6 +508,14 @@ class Model:
         self.design = design
         self.rows = rows
         self.link = link
+
+    def with_response(self, rows: Rows) -> Model:
+        """For the same covariates, whose layout and aliasing need not be worked out again."""
+        model = Model(self.design, rows, self.link)
+        model.whole = model._identified = self._identified.with_rows(rows)
+        if self._identified is not self.whole:
+            model.whole = self.whole.with_rows(rows)
+        return model
 
     @cached_property
     def whole(self) -> Problem:

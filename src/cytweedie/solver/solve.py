@@ -15,7 +15,14 @@ from cytweedie.data.chunk import Chunk, Floats, MemoryRows
 from cytweedie.errors import ConvergenceError
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.sums import Jet, LinearPredictor, summarise
-from cytweedie.solver.trial import EXACT_FIT, LARGEST_LOG_PHI, HeldMeans, MeanSearch, Trial, run_trials
+from cytweedie.solver.trial import (
+    EXACT_FIT,
+    LARGEST_LOG_PHI,
+    HeldMeans,
+    MeanSearch,
+    Trial,
+    run_trials,
+)
 
 __all__ = ["EXACT_FIT", "LARGEST_LOG_PHI"]
 
@@ -72,7 +79,7 @@ class Components(NamedTuple):
         return self.dispersion if self.working is None else self.working.gamma
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)  # freezing it would make a small profile a twentieth slower
 class ProfilePoint:
     """The likelihood maximised at one p. Slopes and curvature are in p, along the maximum."""
 
@@ -144,12 +151,13 @@ def sketch(
         for p in powers
     ]
     advance(problem, trials)
-    return [ProfilePoint(*trial.figures(), is_sketch=True) for trial in trials]
+    points = [ProfilePoint(*trial.figures()) for trial in trials]
+    for point in points:
+        point.is_sketch = True
+    return points
 
 
-def advance(
-    problem: Problem, trials: list[Any], log_phi: LinearPredictor | None = None
-) -> None:
+def advance(problem: Problem, trials: list[Any], log_phi: LinearPredictor | None = None) -> None:
     """Answer the trials' requests, several trials to a pass, until all are done."""
     layout = problem.linear.layout
     size = layout.size + (0 if log_phi is None else log_phi.layout.n_raw * layout.n_raw)
@@ -171,14 +179,10 @@ def interpolate(
     """
     after = bisect.bisect(points, p, key=lambda point: point.p)
     a, b = points[max(after - 1, 0)], points[min(after, len(points) - 1)]
-    share, from_a, from_b = 0.0, p - a.p, 0.0
-    if a is not b:
-        width, t = b.p - a.p, (p - a.p) / (b.p - a.p)
-        share, from_a, from_b = (
-            t * t * (3 - 2 * t),
-            width * t * (1 - t) ** 2,
-            width * t * t * (t - 1),
-        )
+    if a is b:
+        return [x + (p - a.p) * dx for x, dx in (part(a) for part in parts)]
+    width, t = b.p - a.p, (p - a.p) / (b.p - a.p)
+    share, from_a, from_b = t * t * (3 - 2 * t), width * t * (1 - t) ** 2, width * t * t * (t - 1)
     ends = ((*part(a), *part(b)) for part in parts)
     return [x + share * (y - x) + from_a * dx + from_b * dy for x, dx, y, dy in ends]
 

@@ -126,7 +126,8 @@ class ActiveColumns:
         self._scores = start[:, None] + (0, 1)
 
     def matrix(self, sums: Floats) -> ArrowheadMatrix:
-        return ArrowheadMatrix(sums[self._corner], sums[self._cross], sums[self._tail])
+        take = sums.take
+        return ArrowheadMatrix(take(self._corner), take(self._cross), take(self._tail))
 
     def diagonal(self, sums: Floats) -> Floats:
         return np.concatenate([sums[self._corner.diagonal()], sums[self._tail]])
@@ -141,11 +142,11 @@ class ActiveColumns:
 
     def scores(self, sums: Floats) -> Floats:
         """Two columns: the score, and its derivative in p."""
-        return sums[self._scores]
+        return sums.take(self._scores)
 
     def to_raw(self, values: Floats) -> Floats:
         """One value for each raw column, zero for those that are not selected."""
-        raw = np.zeros((self.n_raw, *values.shape[1:]))
+        raw = np.zeros(self.n_raw if values.ndim == 1 else (self.n_raw, *values.shape[1:]))
         raw[self.raw] = values
         return raw
 
