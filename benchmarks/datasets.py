@@ -78,6 +78,13 @@ def postcodes(rows, levels=5000):
     return Problem(frame, tw.rvs(np.exp(0.5 * np.sin(codes) + 0.2 * x), 4, 1.5, rng=rng))
 
 
+def crossed(rows, levels=(4000, 2000)):
+    rng = np.random.default_rng(0)
+    shop, product = (rng.integers(n, size=rows) for n in levels)
+    frame = pd.DataFrame({"shop": shop, "product": product}, dtype="category")
+    return Problem(frame, tw.rvs(np.exp(0.5 * np.sin(shop) + 0.5 * np.cos(product)), 4, 1.5, rng=rng))
+
+
 def simulated(seed, rows):
     """Four numeric columns and an intercept, at p = 1.5."""
     rng = np.random.default_rng(seed)

@@ -73,7 +73,7 @@ def on_real(name, label, make_call, goal=None):
 test_against_superglm = compare(
     {
         f"whole profile, {name}": [
-            on_real(name, "cytweedie", our_profile, faster(20)),
+            on_real(name, "cytweedie", our_profile, faster(60 if name in LARGE else 40)),
             on_real(name, "superglm", superglm_profile),
         ]
         for name in datasets.ROWS
@@ -84,7 +84,7 @@ test_against_superglm = compare(
 test_against_glum = compare(
     {
         f"against one glum fit, {name}": [
-            on_real(name, "whole profile", our_profile, faster(1)),
+            on_real(name, "whole profile", our_profile, faster(4)),
             on_real(name, "one fit", our_fit, faster(3)),
             on_real(name, "glum", glum_fit),
         ]
@@ -101,13 +101,14 @@ def on_shape(make, rows, label, make_call, goal=None):
 test_other_shapes = compare(
     {
         f"against one glum fit, {name}": [
-            on_shape(make, rows, "whole profile", our_profile, NO_GOAL),
+            on_shape(make, rows, "whole profile", our_profile, goal),
             on_shape(make, rows, "one fit", our_fit, NO_GOAL),
             on_shape(make, rows, "glum", glum_fit),
         ]
-        for name, make, rows in [
-            ("200 dense columns", datasets.wide, 100_000),
-            ("5,000 levels", datasets.postcodes, 500_000),
+        for name, make, rows, goal in [
+            ("200 dense columns", datasets.wide, 100_000, faster(1)),
+            ("4,000 levels crossed with 2,000", datasets.crossed, 500_000, faster(1)),
+            ("5,000 levels", datasets.postcodes, 500_000, NO_GOAL),
         ]
     }
 )
