@@ -82,7 +82,8 @@ def crossed(rows, levels=(4000, 2000)):
     rng = np.random.default_rng(0)
     shop, product = (rng.integers(n, size=rows) for n in levels)
     frame = pd.DataFrame({"shop": shop, "product": product}, dtype="category")
-    return Problem(frame, tw.rvs(np.exp(0.5 * np.sin(shop) + 0.5 * np.cos(product)), 4, 1.5, rng=rng))
+    mu = np.exp(0.5 * np.sin(shop) + 0.5 * np.cos(product))
+    return Problem(frame, tw.rvs(mu, 4, 1.5, rng=rng))
 
 
 def simulated(seed, rows):

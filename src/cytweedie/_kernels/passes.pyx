@@ -174,6 +174,9 @@ def add_sums(chunk, layout, centres, double link, list requests, dispersion=None
     cdef cnp.ndarray memory = np.empty(job.n_tasks * job.stride + WIDEST)
     job.partial = aligned(cnp.PyArray_DATA(memory))
     job.run()
+    cdef Py_ssize_t first = job.partial - <double*>cnp.PyArray_DATA(memory)
+    if job.n_tasks == 1:
+        return memory[first:first + job.size]
     cdef cnp.ndarray total = np.zeros(job.size)
     cdef double* sums = <double*>cnp.PyArray_DATA(total)
     cdef Py_ssize_t task, k

@@ -75,7 +75,7 @@ class Estimate:
 
     likelihood: ModelLikelihood
     search: Search
-    unadjusted_p: float
+    uncorrected_p: float | None  # if the textbook profile was searched on the way
     several_maxima: bool  # of the coefficients
 
 
@@ -105,6 +105,11 @@ def _crowding(problem: Problem) -> float:
     crowding of 1 it moves log phi by half a standard error, and below 0.4 it moves nothing much.
     """
     return len(problem.active.raw) / math.sqrt(problem.summary.positive)
+
+
+def _is_crowded(problem: Problem, options: Options) -> bool:
+    """Whether the adjustment is wanted, whatever the profile."""
+    return options.adjust is True or (options.adjust == "auto" and _crowding(problem) > 1)
 
 
 def _moves_p(problem: Problem, search: Search) -> bool:
@@ -164,7 +169,7 @@ def maximise_at(
     if p > 2 and (rivals := rival_maxima(likelihood.maximise_from, problem, [plain])):
         warn([SEVERAL_MAXIMA])
         plain = max([plain, *rivals], key=lambda point: point.loglik)
-    wanted = options.adjust is True or (options.adjust == "auto" and _crowding(problem) > 1)
+    wanted = _is_crowded(problem, options)
     warn(_doubts_about_adjustment(problem, wanted))
     if _is_penalised(problem) or not (wanted and can_adjust(problem)):
         return likelihood, plain, plain.unpenalised_loglik
@@ -203,27 +208,37 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
     # On Dask, passes cost more than the fits that share them.
     may_sketch = problem.rows.in_memory and problem.linear.link == 0 and options.grid is None
-    sketch = likelihood.sketch if may_sketch and not from_middle else None
-    search, several_maxima = Search(likelihood, region).scan(sketch).run(DROP_95), False
+
+    def run(likelihood: ModelLikelihood, starts: Sequence[ProfilePoint] = ()) -> Search:
+        sketch = (
+            likelihood.sketch if may_sketch and not (from_middle or likelihood.rivals) else None
+        )
+        return Search(likelihood, region, starts).scan(sketch).run(DROP_95)
+
+    may_adjust = can_adjust(problem) and not _is_penalised(problem)
+    if may_adjust and problem.needs_p_below_2 and _is_crowded(problem, options):
+        likelihood = replace(likelihood, adjusted=True)
+    search, several_maxima = run(likelihood), False
     if search.converged[-1].p > 2 and likelihood.held is None:
         rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
         if rivals:
             first, likelihood = search.best, replace(likelihood, rivals=[search.best, *rivals])
-            search = Search(likelihood, region).run(DROP_95)
+            search = run(likelihood)
             is_near = max(rival.loglik for rival in rivals) > first.loglik - 2 * DROP_95
             several_maxima = is_near or search.best.loglik > first.loglik + JUMP
-    plain = search.maximum()
-    may_raise_bound = options.adjust and options.bounds is None and options.grid is None
-    is_wanted = _wants_adjustment(likelihood, search, options) or (
-        may_raise_bound and _is_chance_peak(search)
+    uncorrected_p = None if applied_corrections(likelihood) else search.maximum().p
+    may_raise_bound = (
+        can_adjust(problem) and options.adjust and options.bounds is options.grid is None
     )
-    if is_wanted and can_adjust(problem):
-        if not _is_penalised(problem):
-            likelihood = replace(likelihood, adjusted=True)
-            search = Search(likelihood, region, starts=search.converged).run(DROP_95)
-        if may_raise_bound and _is_chance_peak(search):
-            search = Search(likelihood, region.above(SMOOTH_POWER), search.converged).run(DROP_95)
-    return Estimate(likelihood, search, plain.p, several_maxima)
+    is_chance = may_raise_bound and _is_chance_peak(search)
+    may_adjust &= not likelihood.adjusted
+    if may_adjust and (is_chance or _wants_adjustment(likelihood, search, options)):
+        likelihood = replace(likelihood, adjusted=True)
+        search = run(likelihood, search.converged)
+        is_chance = may_raise_bound and _is_chance_peak(search)
+    if is_chance:
+        search = Search(likelihood, region.above(SMOOTH_POWER), search.converged).run(DROP_95)
+    return Estimate(likelihood, search, uncorrected_p, several_maxima)
 
 
 def _is_chance_peak(search: Search) -> bool:
@@ -244,12 +259,10 @@ def _is_chance_peak(search: Search) -> bool:
 
 
 def _wants_adjustment(likelihood: ModelLikelihood, search: Search, options: Options) -> bool:
-    if options.adjust != "auto":
-        return options.adjust
     problem = likelihood.problem
     # Held means have no determinant at each power by which to judge.
-    may_move_p = _crowding(problem) > 0.4 and likelihood.held is None
-    return _crowding(problem) > 1 or (may_move_p and _moves_p(problem, search))
+    may_move_p = options.adjust and _crowding(problem) > 0.4 and likelihood.held is None
+    return _is_crowded(problem, options) or bool(may_move_p and _moves_p(problem, search))
 
 
 def is_misfit(sandwich: Sandwich, n_positive: float, p: float) -> bool:
@@ -365,6 +378,7 @@ def build_profile(
             "The maximum is an artefact of counts or rounding: the density's spikes have locked "
             f"onto the recording step {artefact:g}. Use resolution='auto'."
         )
+    uncorrected = found.uncorrected_p if applied_corrections(likelihood) else point.p
     return Profile(
         p=point.p,
         phi=math.exp(final.log_phi),
@@ -389,9 +403,7 @@ def build_profile(
         _curve=functools.partial(
             _curve, problem, points if refits else copy.copy(search), loglik - height
         ),
-        _uncorrected=functools.partial(_textbook_p, problem, options)
-        if likelihood.recording.step
-        else (found.unadjusted_p if likelihood.adjusted else point.p),
+        _uncorrected=uncorrected or functools.partial(_textbook_p, problem, options),
         _doubts=(*doubts, *[SEVERAL_MAXIMA] * found.several_maxima),
         _sandwich=sandwich,
         _has_weights=problem.coefficients.design.has_weights,

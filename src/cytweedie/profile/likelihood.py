@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -20,8 +19,8 @@ from cytweedie.profile.rounded import RoundedDispersion, merge_equal_rows
 from cytweedie.profile.rounded_joint import RoundedJointFit
 from cytweedie.profile.search import PLAIN_PRECISION
 from cytweedie.profile.segment import PowerTransform
+from cytweedie.solver.adjustment import Margins, less, less_determinants
 from cytweedie.solver.joint import Goal, fit_jointly
-from cytweedie.solver.margins import Margins
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import (
     LOOSE,
@@ -165,11 +164,10 @@ class ModelLikelihood:
             share = 0.02 if tolerance >= LOOSE else 1e-3
             return self._jointly([Start(p) for p in powers], known, tolerance, share)
         points = self.maximise(powers, known, tolerance)
-        return (
-            self._less_determinant(points)
-            if self.adjusted and not self.problem.is_joint
-            else points
-        )
+        if not self.adjusted or self.problem.is_joint:
+            return points
+        # Rivals have other coefficients, and so other determinants.
+        return less_determinants(self.problem, points, () if self.rivals else known, self.precision)
 
     def maximise(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
@@ -197,7 +195,13 @@ class ModelLikelihood:
 
     def sketch(self, powers: Sequence[float], source: ProfilePoint) -> list[ProfilePoint]:
         """Above p = 2 the deviance is not convex, so one fit says little about another."""
-        return sketch(self.problem, [p for p in powers if p <= 2], source, self.method)
+        powers = [p for p in powers if p <= 2 and self._margins is None]
+        points = sketch(self.problem, powers, source, self.method, self._adjustment)
+        if source.determinant is None:
+            return points
+        # The determinant is nearly convex in p, so taking off only its tangent errs upwards too.
+        tangent = source.determinant._replace(curvature=min(source.determinant.curvature, 0))
+        return [less(point, tangent) for point in points]
 
     def maximise_from(self, starts: Sequence[Start]) -> list[ProfilePoint]:
         if self.problem.is_joint:
@@ -265,32 +269,6 @@ class ModelLikelihood:
         # Restarts mostly end at the same coefficients, which need phi found only once.
         distinct = {(x.p, x.failure, f"{x.pearson:.3e}"): x for x in fit(None, tolerance)}
         return self._rounded.maximise(list(distinct.values()), known, tolerance)
-
-    def _less_determinant(self, points: list[ProfilePoint]) -> list[ProfilePoint]:
-        """Its derivatives are central differences along the coefficients' tangent."""
-        # W goes as exp((2 - p) log mu), so this step errs by about 1e-6, and stays below p = 2.
-        room = 2 - max(x.p for x in points) if self.problem.needs_p_below_2 else 1
-        step = min(1e-3, room / 2, min(x.p for x in points) - 1)
-        trials = [
-            Start(point.p + side, point.beta + side * point.beta_slope)
-            for point in points
-            for side in (-step, 0.0, step)
-            if not point.failure
-        ]
-        halves = iter(x.log_determinant / 2 for x in optimise(self.problem, trials, None, math.inf))
-
-        def less(point: ProfilePoint) -> ProfilePoint:
-            before, at, after = itertools.islice(halves, 3)
-            if not math.isfinite(before + at + after):
-                return replace(point, failure="the information is singular to working precision")
-            return replace(
-                point,
-                loglik=point.loglik - at,
-                slope=point.slope - (after - before) / (2 * step),
-                curvature=point.curvature - (after - 2 * at + before) / step**2,
-            )
-
-        return [point if point.failure else less(point) for point in points]
 
     def step_along_tangent(self, point: ProfilePoint, step: float) -> Parameters:
         raw = self.problem.active.to_raw(point.beta + step * point.beta_slope)

@@ -22,7 +22,7 @@ PLAINLY_REGULAR = 1e-7
 # Multiplications, about a millisecond's worth, below which BLAS's threads cannot pay their way.
 SMALL_PRODUCT = 1 << 22
 # A sparse product's operations cost a few hundred of BLAS's, and are this share squared as many.
-SPARSE_SHARE = 0.04
+SPARSE_SHARE = 0.025
 
 
 @dataclass(slots=True)
@@ -57,27 +57,28 @@ class ArrowheadMatrix:
         """The Schur complement of the tail, and the multipliers that give it."""
         if not len(self.tail):
             return self.corner, self.cross
-        multipliers = self.cross / np.where(self.tail == 0, 1, self.tail)[:, None]
+        tail = np.where(self.tail == 0, 1, self.tail)[:, None]
         # einsum keeps small products away from BLAS, whose idle threads would spin beside ours.
         if self.cross.size * len(self.corner) < SMALL_PRODUCT:
-            product = np.einsum("ki,kj->ij", self.cross, multipliers)
-        elif np.count_nonzero(filled := self.cross != 0) > SPARSE_SHARE * filled.size:
-            product = self.cross.T @ multipliers
+            multipliers = self.cross / tail
+            return self.corner - np.einsum("ki,kj->ij", self.cross, multipliers), multipliers
+        scale = tail**-0.5
+        root = self.cross * scale
+        if np.count_nonzero(root[::7]) > SPARSE_SHARE * root[::7].size:
+            product = root.T @ root  # which numpy knows to be symmetric, and so does half the work
         else:
-            places = np.flatnonzero(filled)
-            left, right = (
-                sparse.csr_array((x.take(places), np.divmod(places, x.shape[1])), x.shape)
-                for x in (self.cross, multipliers)
-            )
-            product = (left.T @ right).toarray()
-        return self.corner - product, multipliers
+            places = np.flatnonzero(root != 0)
+            few = sparse.csr_array((root.take(places), np.divmod(places, len(root.T))), root.shape)
+            product = (few.T @ few).toarray(order="C")
+        root *= scale
+        return np.subtract(self.corner, product, out=product), root
 
     def factor(self) -> ArrowheadFactor | None:
         """The Cholesky factorisation, or None unless the matrix is positive definite."""
         if len(self.tail) and not self.tail.min() > 0:
             return None
         schur, multipliers = self._eliminate()
-        root, failed = lapack.dpotrf(schur)
+        root, failed = lapack.dpotrf(schur.T, overwrite_a=len(self.tail) > 0)
         return None if failed else ArrowheadFactor(root, multipliers, self.tail)
 
     def solve(self, right: Floats) -> Floats | None:
@@ -94,7 +95,7 @@ class ArrowheadMatrix:
             return False
         if not len(self.corner):
             return True
-        factor, failed = lapack.dpotrf(self._eliminate()[0])
+        factor, failed = lapack.dpotrf(self._eliminate()[0].T)
         remainders = factor.diagonal() ** 2
         return not failed and bool((remainders > PLAINLY_REGULAR * self.corner.diagonal()).all())
 

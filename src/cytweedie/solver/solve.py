@@ -53,6 +53,15 @@ class Adjustment(NamedTuple):
 UNADJUSTED = Adjustment()
 
 
+class Determinant(NamedTuple):
+    """Half the log-determinant of X'WX at one power, with its derivatives there."""
+
+    p: float
+    value: float
+    slope: float
+    curvature: float
+
+
 class WorkingDispersion(NamedTuple):
     """What gives rounded values their variances, and so weighs the rows in the fit."""
 
@@ -97,6 +106,7 @@ class ProfilePoint:
     gamma_slope: Floats = field(default_factory=lambda: UNKNOWN)
     sharpness: float = math.nan  # the information on log phi
     components: Components | None = None
+    determinant: Determinant | None = None  # what the adjustment has taken off
     is_sketch: bool = False  # whether it errs upwards, with the means of another power
 
     @property
@@ -136,7 +146,11 @@ def optimise(
 
 
 def sketch(
-    problem: Problem, powers: Sequence[float], source: ProfilePoint, method: str
+    problem: Problem,
+    powers: Sequence[float],
+    source: ProfilePoint,
+    method: str,
+    adjustment: Adjustment,
 ) -> list[ProfilePoint]:
     """The profile from above, with the means of `source`. Where those cannot serve, it fails."""
     raw, slope = problem.active.to_raw(source.beta), float(source.gamma_slope[0])
@@ -146,7 +160,7 @@ def sketch(
             source.log_phi + slope * (p - source.p),
             method,
             SKETCHY,
-            UNADJUSTED,
+            adjustment,
         )
         for p in powers
     ]

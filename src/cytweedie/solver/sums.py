@@ -113,21 +113,29 @@ class ActiveColumns:
         self.positions = positions  # in design.names
         self.raw = raw
         self.n_raw, self.size = layout.n_raw, layout.size
-        start, lane, group = SCALARS + raw * layout.lanes, lane[raw], group[raw]
+        start, lane, group = SCALARS + raw * layout.lanes, lane[raw[:r]], group[raw[:r]]
         # A product is in the row of the later column, in the lane of the earlier.
-        later = lane[:, None] > lane[:r]
-        products = np.where(later, start[:, None] + lane[:r], start[:r] + lane[:, None])
+        corner = start[:r, None] + lane
+        self._corner = np.where(lane[:, None] > lane, corner, corner.T)
         if layout.category_order:
-            products[(group[:, None] == group[:r]) & (group[:r] >= 0)] = ALWAYS_ZERO
-            coded = np.flatnonzero(group[:r] >= 0)
-            products[coded, coded] = start[coded] + CONSTANT_LANE
-        self._corner, self._cross = products[:r], products[r:]
-        self._tail = start[r:] + CONSTANT_LANE
+            self._corner[(group[:, None] == group) & (group >= 0)] = ALWAYS_ZERO
+            coded = np.flatnonzero(group >= 0)
+            self._corner[coded, coded] = start[coded] + CONSTANT_LANE
+        self._lanes, self._tail = lane, start[r:] + CONSTANT_LANE
+        # Rows of the table that follow each other need no copying.
+        is_run = r < len(raw) and bool((np.diff(raw[r:]) == 1).all())
+        self._levels: Any = slice(raw[r], raw[-1] + 1) if is_run else raw[r:]
         self._scores = start[:, None] + (0, 1)
+        self._no_levels = (np.empty((0, r)), np.empty(0))
+
+    def _by_column(self, sums: Floats) -> Floats:
+        return sums[SCALARS : self.size].reshape(self.n_raw, -1)
 
     def matrix(self, sums: Floats) -> ArrowheadMatrix:
-        take = sums.take
-        return ArrowheadMatrix(take(self._corner), take(self._cross), take(self._tail))
+        if not len(self._tail):
+            return ArrowheadMatrix(sums.take(self._corner), *self._no_levels)
+        cross = self._by_column(sums)[self._levels].take(self._lanes, axis=1)
+        return ArrowheadMatrix(sums.take(self._corner), cross, sums.take(self._tail))
 
     def diagonal(self, sums: Floats) -> Floats:
         return np.concatenate([sums[self._corner.diagonal()], sums[self._tail]])
@@ -136,7 +144,9 @@ class ActiveColumns:
         """The adjoint of `matrix`: each entry goes to the place of its product among the sums."""
         table = np.bincount(self._corner.ravel(), matrix.corner.ravel(), size).astype(float)
         if len(self._tail):
-            table[self._cross] = 2 * matrix.cross
+            self._by_column(table)[self.raw[len(self._lanes) :, None], self._lanes] = (
+                2 * matrix.cross
+            )
             table[self._tail] += matrix.tail
         return table
 

@@ -46,9 +46,10 @@ cdef class Trial:
     cdef DispersionSearch dispersion
     cdef readonly bint done
     cdef bint ends_at_scan
+    cdef double log_determinant
 
     def __init__(self, Means mean, log_phi, method, double tolerance, adjustment):
-        self.mean = mean
+        self.mean, self.log_determinant = mean, NAN
         if method is None:
             return
         summary, density = mean.problem.summary, mean.problem.density(method)
@@ -68,6 +69,8 @@ cdef class Trial:
         cdef Means mean = self.mean
         if not mean.done:
             mean.update(answers.pop())
+        if mean.done and mean.factor is not None:  # which may be large, and is needed no more
+            self.log_determinant, mean.factor = mean.factor.log_determinant(), None
         if self.dispersion is None or mean.failure:
             self.done = mean.done
             return
@@ -90,8 +93,7 @@ cdef class Trial:
             if not failure and fabs(mode.evaluated_at) > LARGEST_LOG_PHI:
                 failure = "phi is out of range; rescale y"
         pearson = 0.0 if mean.is_exact_fit else mean.pearson
-        log_determinant = NAN if mean.factor is None else mean.factor.log_determinant()
-        fitted = (mean.p, mean.beta, mean.slope, failure, pearson, log_determinant, mean.drift)
+        fitted = (mean.p, mean.beta, mean.slope, failure, pearson, self.log_determinant, mean.drift)
         if self.ends_at_scan and not failure:
             return (*fitted, self.dispersion.top + BETWEEN_ANCHORS * mean.problem.summary.positive)
         if failure or mode is None:
