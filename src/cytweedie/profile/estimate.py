@@ -201,44 +201,43 @@ def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float)
 
 
 def estimate(problem: Problem, options: Options) -> Estimate:
-    """Search the plain profile, and then the adjusted one if that would differ materially."""
+    """Search the profile, with the adjustment if that would change it materially."""
     likelihood = choose_likelihood(problem, options).to_search()
-    design = problem.coefficients.design
-    from_middle = bool(likelihood.recording.step) or design.has_counts or problem.is_joint
-    region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
-    # On Dask, passes cost more than the fits that share them.
-    may_sketch = problem.rows.in_memory and problem.linear.link == 0 and options.grid is None
-
-    def run(likelihood: ModelLikelihood, starts: Sequence[ProfilePoint] = ()) -> Search:
-        sketch = (
-            likelihood.sketch if may_sketch and not (from_middle or likelihood.rivals) else None
-        )
-        return Search(likelihood, region, starts).scan(sketch).run(DROP_95)
-
     may_adjust = can_adjust(problem) and not _is_penalised(problem)
     if may_adjust and problem.needs_p_below_2 and _is_crowded(problem, options):
-        likelihood = replace(likelihood, adjusted=True)
-    search, several_maxima = run(likelihood), False
+        likelihood, may_adjust = replace(likelihood, adjusted=True), False
+    search, several_maxima = _search(likelihood, options), False
     if search.converged[-1].p > 2 and likelihood.held is None:
         rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
         if rivals:
             first, likelihood = search.best, replace(likelihood, rivals=[search.best, *rivals])
-            search = run(likelihood)
+            search = _search(likelihood, options)
             is_near = max(rival.loglik for rival in rivals) > first.loglik - 2 * DROP_95
             several_maxima = is_near or search.best.loglik > first.loglik + JUMP
     uncorrected_p = None if applied_corrections(likelihood) else search.maximum().p
-    may_raise_bound = (
-        can_adjust(problem) and options.adjust and options.bounds is options.grid is None
-    )
-    is_chance = may_raise_bound and _is_chance_peak(search)
-    may_adjust &= not likelihood.adjusted
+
+    has_range = options.bounds is not None or options.grid is not None
+    may_set_aside = options.adjust and can_adjust(problem) and not has_range
+    is_chance = may_set_aside and _is_chance_peak(search)
     if may_adjust and (is_chance or _wants_adjustment(likelihood, search, options)):
         likelihood = replace(likelihood, adjusted=True)
-        search = run(likelihood, search.converged)
-        is_chance = may_raise_bound and _is_chance_peak(search)
-    if is_chance:
-        search = Search(likelihood, region.above(SMOOTH_POWER), search.converged).run(DROP_95)
+        search = _search(likelihood, options, search.converged)
+    if may_set_aside and _is_chance_peak(search):
+        region = search.region.above(SMOOTH_POWER)
+        search = Search(likelihood, region, search.converged).run(DROP_95)
     return Estimate(likelihood, search, uncorrected_p, several_maxima)
+
+
+def _search(
+    likelihood: ModelLikelihood, options: Options, starts: Sequence[ProfilePoint] = ()
+) -> Search:
+    problem, design = likelihood.problem, likelihood.problem.coefficients.design
+    from_middle = bool(likelihood.recording.step) or design.has_counts or problem.is_joint
+    region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
+    # On Dask, the passes that sketches add cost more than the fits that they spare.
+    is_plain = problem.rows.in_memory and problem.linear.link == 0 and not likelihood.rivals
+    sketch = likelihood.sketch if is_plain and not from_middle and options.grid is None else None
+    return Search(likelihood, region, starts).scan(sketch).run(DROP_95)
 
 
 def _is_chance_peak(search: Search) -> bool:
