@@ -106,6 +106,12 @@ def random_intercept(p: float, rng: np.random.Generator) -> tw.GLM:
     return tw.GLM.from_formula("y ~ re(group)", {"y": y, "group": group})
 
 
+def slow_levels(p: float, rng: np.random.Generator) -> tw.GLM:
+    item = np.arange(400).repeat(5)
+    y = tw.rvs(0.5 * rng.lognormal(0, 0.8, 400)[item], 1.2, p, rng=rng).round()
+    return tw.GLM.from_formula("y ~ re(item)", {"y": y, "item": item})
+
+
 def cells() -> Iterator[tuple[str, float | None, Draw]]:
     """Each cell's name, its true p (None for the large-sample one), and how to draw its model."""
     for p in (1.2, 1.5, 1.8):
@@ -131,6 +137,7 @@ def cells() -> Iterator[tuple[str, float | None, Draw]]:
         yield "totals over exposure", p, partial(over_exposure, p, 12)
         yield "the same, to three decimals", p, partial(over_exposure, p, 3)
         yield "counts with means from 0.06 to 1", p, partial(slow_sellers, p)
+        yield "such counts in 400 random levels of 5", p, partial(slow_levels, p)
     for sigma in (1.0, 1.8):
         yield f"lognormal claims, sigma {sigma}", None, partial(lognormal_claims, sigma)
 

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
 @pytest.mark.parametrize("name", NAMES)
 def test_the_default_interval_covers(name):
     replicates = 2 if any(word in name for word in SLOW) else 20
+    replicates = 1 if "random levels" in name else replicates
     tallies = [STUDY["study"](*cell, replicates)[1] for cell in CELLS if cell[0] == name]
     n = replicates * len(tallies)
     # A true coverage of 92% fails this once in a thousand seeds.

@@ -310,3 +310,17 @@ def test_every_instruction_set(instruction_set):
     assert fit.loglik == pytest.approx(
         joint_logpdf(DATA.y, DATA.n, mu, np.exp(Z @ fit.dispersion.coef), 1.5).sum(), abs=1e-4
     )
+
+
+def test_a_small_smooth_above_p_3_has_a_bounded_criterion():
+    """With the observed information, the determinant of these 60 rows is 0 near p = 4.2."""
+    rng = np.random.default_rng(7)
+    x = rng.uniform(0, 6, 60)
+    model = F("y ~ s(x)", {"x": x, "y": tw.rvs(np.exp(1 + np.sin(x)), 0.2, 3, rng=rng)})
+    with pytest.warns(tw.TweedieWarning, match="several peaks"):  # of the coefficients
+        profile = model.profile()
+    assert profile.passes < 10_000
+    likelihood = profile._search.likelihood
+    for p in (3.2, 3.7):  # the slope, against differences of the values
+        before, at, after = likelihood.maximise([p - 1e-3, p, p + 1e-3], [], 1e-8)
+        assert at.slope == pytest.approx((after.loglik - before.loglik) / 2e-3, abs=5e-3)

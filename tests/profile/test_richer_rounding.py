@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, special
 
 import cytweedie as tw
 
@@ -73,7 +73,43 @@ def test_a_dispersion_model_of_nearly_poisson_counts_is_refused():
         F("y ~ 1", data, dispersion="~ a").fit(1.05)
 
 
-def test_many_levels_of_slow_sellers_raise_a_doubt():
-    data = simulate(2500, 500, 0.5, 1.5, 1.2).round()
-    with pytest.warns(tw.TweedieWarning, match="rest on a few small counts"):
-        F("y ~ re(g)", data).profile(bounds=(1.15, 1.8))
+def test_thin_levels_of_slow_sellers_are_integrated_out():
+    """Against the marginal likelihood by 40 fixed nodes, with the same family of skewed priors."""
+    rng = np.random.default_rng(0)
+    y = tw.rvs(rng.lognormal(-0.7, 0.8, (1000, 1)), 1.2, 1.75, size=(1000, 5), rng=rng).round()
+    values, places = np.unique(y.ravel(), return_inverse=True)
+    z, w = special.roots_hermitenorm(40)
+
+    def loss(x):
+        p, log_phi, mean, sd, skewness = x
+        law = tw.Tweedie(np.exp(mean + sd * z), np.exp(log_phi), p, resolution=1)
+        by_node = law.logpdf(values[:, None])[places].reshape(*y.shape, -1).sum(axis=1)
+        tilt = skewness * (z**3 - 3 * z) / 6
+        prior = w * (1 + tilt + tilt**2 / 2)
+        return skewness**2 / 2 - special.logsumexp(by_node, 1, prior / prior.sum()).sum()
+
+    bounds = [(1.3, 1.95), (-1, 1), (-2, 0), (0.5, 1.3), (-2, 2)]
+    found = optimize.minimize(loss, [1.7, 0.2, -1, 1, 0], bounds=bounds, options={"eps": 1e-6})
+    model = F("y ~ re(g)", {"y": y.ravel(), "g": np.arange(y.size) // 5})
+    profile = model.profile(bounds=(1.45, 1.95))
+    # Laplace's method gives 1.48. A seventh of the standard error allows for our seven nodes.
+    assert profile.p == pytest.approx(found.x[0], abs=0.01)
+    assert profile.robust_se == pytest.approx(profile.se, rel=0.2)
+
+
+def test_slow_sellers_in_thin_levels_have_their_true_deviation():
+    rng = np.random.default_rng(0)
+    g = np.arange(4000) // 5
+    y = tw.Tweedie(rng.lognormal(-1, 0.8, 800)[g], 1.2, 1.75, resolution=1).rvs(rng=rng)
+    fit = F("y ~ re(g)", {"y": y, "g": g}).fit(1.75)
+    assert fit.random_sd["re(g)"] == pytest.approx(0.8, abs=0.15)  # Laplace's method gives 1.5
+
+
+def test_two_terms_with_thin_levels_of_slow_sellers_are_refused():
+    rng = np.random.default_rng(0)
+    g, h = rng.integers(300, size=(2, 1500))
+    mu = rng.lognormal(-0.7, 0.8, 300)[g] * rng.lognormal(0, 0.8, 300)[h]
+    model = F("y ~ re(g) + re(h)", {"y": tw.rvs(mu, 1.2, 1.5, rng=rng).round(), "g": g, "h": h})
+    with pytest.raises(ValueError, match="both have many levels with a few small counts"):
+        model.profile()
+    assert model.fit(1.25).corrections == ("rounding",)

@@ -145,19 +145,6 @@ def _doubts_about_adjustment(problem: Problem, wanted: bool) -> list[str]:
     ]
 
 
-def _doubts_about_rounding(point: ProfilePoint, n_coef: float, se: float) -> list[str]:
-    """The ordinary fit shrinks by the wrong variance function where rounding adds much variance.
-
-    In simulations that lowers p by about a sixth of the product below, in standard errors.
-    """
-    if not (point.working_log_phi - point.log_phi) * n_coef * se > 6 * MATERIAL:
-        return []
-    return [
-        "Many penalised coefficients rest on a few small counts each, so p can come out as much as "
-        "0.05 low, which its interval does not allow for. Merge levels to check it."
-    ]
-
-
 def maximise_at(
     problem: Problem, p: float, options: Options
 ) -> tuple[ModelLikelihood, ProfilePoint, float]:
@@ -165,7 +152,7 @@ def maximise_at(
     likelihood = choose_likelihood(problem, options, p)
     if p <= 1:  # phi has a closed form
         return likelihood, converged(*fit_powers(problem, [p], [], None)), math.nan
-    plain = converged(*likelihood.maximise([p], [], TIGHT))
+    plain = likelihood.fit_at(p)
     if p > 2 and (rivals := rival_maxima(likelihood.maximise_from, problem, [plain])):
         warn([SEVERAL_MAXIMA])
         plain = max([plain, *rivals], key=lambda point: point.loglik)
@@ -270,7 +257,7 @@ def is_misfit(sandwich: Sandwich, n_positive: float, p: float) -> bool:
     The ratio's own error is no guide when one wild row makes both, so it is capped at what data
     from the model would give.
     """
-    most = SCORE_KURTOSIS * max(1, (0.5 / (p - 1)) ** 2) / n_positive
+    most = SCORE_KURTOSIS * max(1, (0.5 / (p - 1)) ** 2) / n_positive + sandwich.of_few_levels
     return sandwich.squares - 1 > 2 * math.sqrt(min(sandwich.fourth_powers, most))
 
 
@@ -348,7 +335,7 @@ def build_profile(
     points, final = refits or (search.points, point)
     height, fitted, fit, doubts = final.loglik, replace(likelihood, held=None), None, []
     if likelihood.held is not None:  # the fit is the ordinary one at this power
-        final = converged(*fitted.maximise([point.p], [point], TIGHT))
+        final = likelihood.fit_at(point.p, [point])
     loglik = final.unpenalised_loglik
     if likelihood.adjusted:
         loglik = converged(
@@ -366,8 +353,6 @@ def build_profile(
         )
         wanted = likelihood.adjusted or (not can_adjust(problem) and bool(options.adjust))
         doubts = [*fit._notes(), *_doubts_about_adjustment(problem, wanted)]
-        if _is_penalised(problem):
-            doubts += _doubts_about_rounding(point, fit.df_model, se)
     if n_clusters and inference and not sandwich.n_clusters:
         doubts.append("The interval for p ignores the clusters, as there is no standard error.")
     is_saddlepoint = options.method == "saddlepoint"

@@ -17,6 +17,7 @@ from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.profile.rounded import RoundedDispersion, merge_equal_rows
 from cytweedie.profile.rounded_joint import RoundedJointFit
+from cytweedie.profile.rounded_levels import LIKE_COUNTS, IntegratedFit, Levels, thin_levels
 from cytweedie.profile.search import PLAIN_PRECISION
 from cytweedie.profile.segment import PowerTransform
 from cytweedie.solver.adjustment import Margins, less, less_determinants
@@ -29,6 +30,7 @@ from cytweedie.solver.solve import (
     Adjustment,
     ProfilePoint,
     Start,
+    converged,
     fit_powers,
     optimise,
     sketch,
@@ -38,6 +40,10 @@ from cytweedie.solver.sums import LinearPredictor, slices
 # The geometric mean of the positive values, in steps, below which the means are held. In
 # simulations refitting them biases p at 1.2, and does no harm by 2.
 FEW_STEPS = 2.0
+# Likewise for integrating thin random levels. Laplace's method errs by 0.04 at 3 steps, and by
+# under 0.01 at 8.
+FEW_STEPS_FOR_LEVELS = 10.0
+HELD = 0.1  # the tolerance of a joint fit that is only to be held
 LARGEST_ROWS = 10  # whose part in the sandwich is reported
 
 
@@ -62,6 +68,7 @@ class Sandwich(NamedTuple):
     fourth_powers: float
     largest: Floats  # squares, in descending order
     n_clusters: int = 0  # if the scores were added up within clusters first
+    of_few_levels: float = 0.0  # what adding them up within levels adds to `fourth_powers`
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -82,6 +89,12 @@ class Sandwich(NamedTuple):
         counted = squares if frequencies is None else squares * frequencies
         largest = np.sort(largest)[::-1][:LARGEST_ROWS]
         return Sandwich(float(counted.sum()), float((counted * squares).sum()), largest)
+
+    @staticmethod
+    def of_levels(scores: Floats, sizes: Floats) -> Sandwich:
+        """A sum of many rows' scores is normal, with a kurtosis of 3."""
+        chance = 3 * float(sizes @ sizes / sizes.sum() ** 2)
+        return Sandwich.of(scores)._replace(largest=np.empty(0), of_few_levels=chance)
 
     def merge(self, other: Sandwich) -> Sandwich:
         largest = np.sort(np.concatenate([self.largest, other.largest]))[::-1][:LARGEST_ROWS]
@@ -140,16 +153,62 @@ class ModelLikelihood:
         ordinary fit is then less efficient the higher p is, and that loss would pull p down. The
         means are orthogonal to p, so holding them costs the interval nothing.
         """
-        summary, recording = self.problem.summary, self.recording
-        if not recording.step or self.problem.is_joint or not len(self.problem.active.raw):
+        if not self.recording.step or not len(self.problem.active.raw):
             return self
-        logs = summary.log_y.total + summary.log_weight.total * recording.of_totals
-        if math.exp(logs / summary.positive) > FEW_STEPS * recording.step:
+        if self._n_steps > (FEW_STEPS_FOR_LEVELS if self._has_levels else FEW_STEPS):
             return self
+        if self.problem.is_joint:  # which needs a power above 1
+            start = Start(LIKE_COUNTS if self._n_steps <= FEW_STEPS else 1.5)
+            held = replace(self, held=converged(*self._jointly([start], [], HELD)))
+            return held if self._n_steps <= FEW_STEPS or held._thin_category is not None else self
         (means,) = fit_powers(self.problem, [1.0], [], None)
         return (
             self if means.failure else replace(self, held=replace(means, beta_slope=0 * means.beta))
         )
+
+    def fit_at(self, p: float, known: Sequence[ProfilePoint] = ()) -> ProfilePoint:
+        """The ordinary fit, except that thin levels have the variance that integrating gives."""
+        search = self
+        if self.held is None and self.recording.step and self._has_levels and p > LIKE_COUNTS:
+            search = self.to_search()
+        integrated = search._integrated
+        if integrated is None or not isinstance(integrated.levels, Levels) or p <= LIKE_COUNTS:
+            return converged(*replace(self, held=None).maximise([p], known, TIGHT))
+        start = converged(integrated.maximise(p, known, False))
+        fit = RoundedJointFit(
+            self.problem,
+            search._merged,
+            self.recording,
+            True,
+            has_slopes=False,
+            given=integrated.levels.penalty,
+        )
+        return converged(fit.maximise(p, [start], TIGHT))
+
+    @property
+    def _has_levels(self) -> bool:
+        return any(x.is_random for x in self.problem.coefficients.design.categories)
+
+    @property
+    def _n_steps(self) -> float:
+        """The geometric mean of the positive values."""
+        summary, recording = self.problem.summary, self.recording
+        logs = summary.log_y.total + summary.log_weight.total * recording.of_totals
+        return math.exp(logs / summary.positive) / recording.step
+
+    @cached_property
+    def _integrated(self) -> IntegratedFit | None:
+        if self.held is None or not self.problem.is_joint:
+            return None
+        levels, edf = thin_levels(self.settled(self.held), self.held, self._n_steps)
+        n_absorbed = edf * self._is_restricted
+        return IntegratedFit(
+            self.problem, self._merged, self.recording, self.held, levels, n_absorbed
+        )
+
+    @property
+    def _thin_category(self) -> int | None:
+        return None if self._integrated is None else self._integrated.levels.category
 
     @cached_property
     def _merged(self) -> Rows:
@@ -158,6 +217,8 @@ class ModelLikelihood:
     def evaluate(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[ProfilePoint]:
+        if self._integrated is not None:
+            return [self._integrated.maximise(p, known, tolerance >= LOOSE) for p in powers]
         if self.problem.is_joint and not self.rivals:
             # Away from the peak only the value matters. An interval's end then errs by 1e-5 of
             # its width at most, and the scan's fits have only to place the next ones.
@@ -217,7 +278,8 @@ class ModelLikelihood:
     ) -> list[ProfilePoint]:
         restricted, tolerance = self._is_restricted, tolerance if tolerance >= LOOSE else TIGHT
         if self.recording.step:
-            fit = RoundedJointFit(self.problem, self._merged, self.recording, restricted)
+            in_search = bool(share_of_fall or self.rivals)
+            fit = RoundedJointFit(self.problem, self._merged, self.recording, restricted, in_search)
             return [fit.maximise(start.p, known, tolerance) for start in starts]
         # Each round costs more than a plain one, and `precision` asks for less.
         goal = Goal(self.method, restricted, 100 * tolerance, share_of_fall)
@@ -290,11 +352,18 @@ class ModelLikelihood:
         if not n_clusters and (margins := self._margins) is not None:
             # The conditional likelihood is a sum over levels, whose own rows are not independent.
             before, after = (margins.log_densities(end.phi, end.p) for end in ends)
-            scores = problem.rows.reduce(_level_scores, *rules)[margins.cells]
-            return Sandwich.of(scores - (after - before) / unit)._replace(largest=np.empty(0))
+            scores, sizes = problem.rows.reduce(_level_scores, 0, *rules)[:, margins.cells]
+            return Sandwich.of_levels(scores - (after - before) / unit, sizes)
+        by_level = None
+        if self._integrated is not None and (k := self._thin_category) is not None:  # likewise
+            scores = self._integrated.level_scores[point.p] * 2 * step / unit
+            of_rows, sizes = problem.rows.reduce(_level_scores, k, *rules)
+            if not n_clusters:
+                return Sandwich.of_levels(scores, sizes)
+            by_level = (k, (scores - of_rows) / np.where(sizes > 0, sizes, 1))
         if not n_clusters:
             return problem.rows.reduce(_sandwich, *rules, combine=Sandwich.merge)
-        scores, sizes = problem.rows.reduce(_cluster_scores, n_clusters, *rules)
+        scores, sizes = problem.rows.reduce(_cluster_scores, n_clusters, by_level, *rules)
         # Penalties and determinants take a share of the score that belongs to no row.
         scores -= scores.sum() * sizes / sizes.sum()
         n, k, n_clusters = problem.summary.count, problem.n_unpenalised, len(sizes[sizes > 0])
@@ -349,19 +418,24 @@ def _sandwich(chunk: Chunk, *rules: Any) -> Sandwich:
     return reduce(Sandwich.merge, parts)
 
 
-def _level_scores(chunk: Chunk, *rules: Any) -> Floats:
-    (codes,), (cells,) = chunk.columns.codes, chunk.columns.cells
+def _level_scores(chunk: Chunk, category: int, *rules: Any) -> Floats:
+    """Each level's score, and its number of rows."""
+    codes, cells = chunk.columns.codes[category], chunk.columns.cells[category]
     scores = np.concatenate([_scores(part, *rules) for part in slices(chunk)])
-    counts = 1 if chunk.frequencies is None else chunk.frequencies
-    return np.bincount(codes, scores * counts, cells).astype(float)
+    counts = np.ones(len(scores)) if chunk.frequencies is None else chunk.frequencies
+    return np.array([np.bincount(codes, x, cells) for x in (scores * counts, counts)], float)
 
 
-def _cluster_scores(chunk: Chunk, n_clusters: int, *rules: Any) -> Floats:
-    """Each cluster's score, and its number of rows."""
+def _cluster_scores(
+    chunk: Chunk, n_clusters: int, by_level: tuple[int, Floats] | None, *rules: Any
+) -> Floats:
+    """Likewise by cluster. `by_level` is a category, and what its levels add to a row's score."""
     sums = np.zeros((2, n_clusters))
     for part in slices(chunk):
         codes, counts = part.extra["clusters"].astype(np.intp), part.frequencies
         scores = _scores(part, *rules)
+        if by_level is not None:
+            scores += by_level[1][part.columns.codes[by_level[0]]]
         sums[0] += np.bincount(codes, scores if counts is None else scores * counts, n_clusters)
         sums[1] += np.bincount(codes, counts, n_clusters)
     return sums

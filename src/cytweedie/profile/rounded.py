@@ -165,7 +165,7 @@ class RoundedDispersion:
         tick()
         return sums.tolist()
 
-    def _starts(
+    def starts(
         self, point: ProfilePoint, known: Sequence[ProfilePoint]
     ) -> list[tuple[float, float]]:
         """Values of s, each with the longest first step from it."""
@@ -183,9 +183,7 @@ class RoundedDispersion:
         self, points: list[ProfilePoint], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[_Peak]:
         """The best peak in s at each p."""
-        running = [
-            _Climb(point, *start) for point in points for start in self._starts(point, known)
-        ]
+        running = [_Climb(point, *start) for point in points for start in self.starts(point, known)]
         to_raw, around = self.problem.active.to_raw, np.array([-STEP, 0, STEP])
         found: list[_Peak] = []
         for _ in range(MAX_STEPS):

@@ -29,7 +29,6 @@ from cytweedie.solver.arrowhead import ArrowheadMatrix
 from cytweedie.solver.joint import Goal, JointTrial, theta_with_slope
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import (
-    TIGHT,
     Components,
     ProfilePoint,
     WorkingDispersion,
@@ -44,6 +43,10 @@ MAX_ROUNDS = 30  # each gains a digit or more
 # fits' errors 60,000 times, so even the scan's fits must be close.
 POWER_STEP = 0.004
 LOOSEST = 1e-7
+NEARLY_POISSON = (
+    f"below p = {SPIKY_POWER}, a dispersion model of rounded values has many maxima; "
+    "drop it, as these counts are nearly Poisson"
+)
 
 
 class _State(NamedTuple):
@@ -66,17 +69,18 @@ class _RowModel:
     p: float
     coefficients: Floats
 
-    def log_phi_columns(self, chunk: Chunk) -> Any:
-        if self.log_phi is None or chunk.dispersion is None:
-            return sparse.csr_array(np.ones((len(chunk.y), 1)))
-        return self.log_phi.matrix(chunk.dispersion)
-
     def terms(self, chunk: Chunk, mu: Floats, log_phi: Floats) -> tuple[Floats, Floats]:
         """Each row's log-likelihood, and its working log phi."""
         weights = 1.0 if chunk.weights is None else chunk.weights
         law = (mu, np.exp(log_phi) / weights, self.p, self.recording.steps(weights))
         logliks = self.recording.log_probability(chunk.y, *law)
         return logliks, log_variances(self.recording, weights, *law)
+
+
+def log_phi_columns(log_phi: LinearPredictor | None, chunk: Chunk) -> Any:
+    if log_phi is None or chunk.dispersion is None:
+        return sparse.csr_array(np.ones((len(chunk.y), 1)))
+    return log_phi.matrix(chunk.dispersion)
 
 
 def _bordered(z: Any, total: float, scores: Floats, weights: Floats) -> Floats:
@@ -91,7 +95,7 @@ def _latent_sums(chunk: Chunk, model: _RowModel, gamma: Floats, shares: Floats) 
     """The likelihood in gamma, adjusted as in `RoundedDispersion` by each row's Z `shares`."""
     sums = []
     for part in slices(chunk):
-        z, mu = model.log_phi_columns(part), model.linear.means(part, model.coefficients)
+        z, mu = log_phi_columns(model.log_phi, part), model.linear.means(part, model.coefficients)
         logliks, working = model.terms(part, mu, z @ gamma + [[-STEP], [0], [STEP]])
         counts = 1.0 if part.frequencies is None else part.frequencies
         before, at, after = (logliks + z @ shares / 2 * working) * counts
@@ -101,7 +105,7 @@ def _latent_sums(chunk: Chunk, model: _RowModel, gamma: Floats, shares: Floats) 
 
 
 def _working_sums(
-    chunk: Chunk, model: _RowModel, gamma: Floats, leverage: Request | None
+    chunk: Chunk, model: _RowModel, gamma: Floats, leverages: list[Request]
 ) -> Floats:
     """The log-likelihood, and the regression of the rows' working log phi on Z.
 
@@ -110,15 +114,15 @@ def _working_sums(
     """
     sums, linear = [], model.linear
     for part in slices(chunk):
-        z, mu = model.log_phi_columns(part), linear.means(part, model.coefficients)
+        z, mu = log_phi_columns(model.log_phi, part), linear.means(part, model.coefficients)
         logliks, working = model.terms(part, mu, z @ gamma)
         counts = np.ones(len(mu)) if part.frequencies is None else part.frequencies
         weights = counts * mu ** (2 - model.p) * (1.0 if part.weights is None else part.weights)
         sums.append(_bordered(z, float(logliks @ counts), weights * working, weights))
-        if leverage is not None:  # the sum of leverages is linear in the frequencies
+        for leverage in leverages:  # the sum of leverages is linear in the frequencies
             marked = replace(part, frequencies=counts * working)
             where = (linear.layout, linear.centres, linear.link)
-            sums[-1][-1, 0] = passes.add_sums(marked, *where, [leverage], model.log_phi)[0]
+            sums[-1][-1, 0] += passes.add_sums(marked, *where, [leverage], model.log_phi)[0]
     return np.sum(sums, axis=0)
 
 
@@ -128,19 +132,24 @@ class RoundedJointFit:
     merged: Rows  # its rows, after `merge_equal_rows`
     recording: Recording
     restricted: bool  # whether the criterion is REML's
+    has_slopes: bool = True  # which take two more fits; without them they are 0
+    given: int | None = None  # as in `Goal`
 
     @np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow; the searches check
     def maximise(self, p: float, known: Sequence[ProfilePoint], tolerance: float) -> ProfilePoint:
         step = min(POWER_STEP, (p - 1) / 5, (2 - p) / 50 if self.problem.needs_p_below_2 else 1)
-        tolerance = min(tolerance, LOOSEST)
+        tolerance = min(tolerance, LOOSEST) if self.has_slopes else tolerance
+        contraction: list[float] = []
         try:
             start = self._start(p, known)
-            at, state = self._settle(p, start, tolerance)
-            drift = self._start(p - step, known) if known else start
-            start = _State(*(x + y - z for x, y, z in zip(state, drift, start, strict=True)))
-            before, low = self._settle(p - step, start, tolerance)
-            start = _State(*(2 * x - y for x, y in zip(state, low, strict=True)))
-            after, high = self._settle(p + step, start, tolerance)
+            at, state = self._settle(p, start, tolerance, contraction)
+            before, low = after, high = at, state
+            if self.has_slopes:
+                drift = self._start(p - step, known) if known else start
+                start = _State(*(x + y - z for x, y, z in zip(state, drift, start, strict=True)))
+                before, low = self._settle(p - step, start, tolerance, contraction)
+                start = _State(*(2 * x - y for x, y in zip(state, low, strict=True)))
+                after, high = self._settle(p + step, start, tolerance, contraction)
         except _Unsettled as reason:
             unknown = np.full(len(self.problem.active.raw), np.nan)
             return ProfilePoint(p, unknown, unknown, str(reason))
@@ -171,13 +180,22 @@ class RoundedJointFit:
         gamma = log_phi * constant
         return _State(point.beta, np.concatenate([gamma, rho - log_phi]), gamma)
 
-    def _settle(self, p: float, state: _State, tolerance: float) -> tuple[ProfilePoint, _State]:
-        """Anderson's (1965) acceleration, with a memory of one round."""
-        last = None
-        for _ in range(MAX_ROUNDS):
+    def _settle(
+        self, p: float, state: _State, tolerance: float, contraction: list[float]
+    ) -> tuple[ProfilePoint, _State]:
+        """Anderson's (1965) acceleration, with a memory of one round.
+
+        A round errs by about the change that the next would make. So `contraction` collects the
+        ratios of first changes at this power, and a tenfold margin on them spares that round.
+        """
+        last, form = None, self.problem.log_phi
+        for rounds in range(MAX_ROUNDS):
             point, new = self._round(p, state, tolerance)
             change = new.working - state.working
-            if self.problem.log_phi.length(change) < math.sqrt(tolerance) / 50:
+            if last is not None and rounds == 1:
+                contraction.append(form.length(change) / form.length(last[0]))
+            share = min(max(10 * max(contraction, default=1), 0.01), 1)
+            if share * form.length(change) < math.sqrt(tolerance) / 50:
                 return point, new
             state = new
             if last is not None and (gap := change - last[0]).any():
@@ -190,7 +208,11 @@ class RoundedJointFit:
         problem, form, q = self.problem, self.problem.log_phi, len(state.working)
         theta = np.concatenate([state.working, state.theta[q:]])
         trial = JointTrial(
-            problem, p, state.beta, theta, Goal(None, self.restricted, tolerance / 10)
+            problem,
+            p,
+            state.beta,
+            theta,
+            Goal(None, self.restricted, tolerance / 10, given=self.given),
         )
         advance(problem, [trial], form.linear)
         means = trial.point()
@@ -199,16 +221,16 @@ class RoundedJointFit:
         model = _RowModel(
             self.recording, problem.linear, form.linear, p, problem.active.to_raw(means.beta)
         )
-        leverage = trial.leverage_request() if self.restricted else None
+        leverages = trial.leverage_requests() if self.restricted else []
         edf = float(trial.leverages @ form.constant)
         if form.linear is None:
-            gamma, covariance = self._one_phi(means, state.theta[0], edf)
+            gamma, covariance = self._one_phi(means, state.theta[0], edf, tolerance)
         else:
             gamma, covariance = self._latent_gamma(
                 model, state.theta[:q], trial.leverages, tolerance
             )
 
-        sums = self.merged.reduce(_working_sums, model, form.to_raw(gamma), leverage)
+        sums = self.merged.reduce(_working_sums, model, form.to_raw(gamma), leverages)
         if not np.isfinite(sums).all():
             raise _Unsettled("the likelihood overflows")
         loglik, (score, information) = float(sums[-1, -1]), self._active(sums)
@@ -233,10 +255,12 @@ class RoundedJointFit:
         raw = np.zeros(1, np.intp) if own is None else own.active.raw
         return sums[raw, -1], sums[np.ix_(raw, raw)]
 
-    def _one_phi(self, means: ProfilePoint, start: float, edf: float) -> tuple[Floats, Floats]:
+    def _one_phi(
+        self, means: ProfilePoint, start: float, edf: float, tolerance: float
+    ) -> tuple[Floats, Floats]:
         search = RoundedDispersion(self.problem, self.merged, self.recording, edf)
         known = replace(means, gamma=np.array([start]), gamma_slope=np.zeros(1))
-        peaks = search.climb([means], [known], TIGHT)
+        peaks = search.climb([means], [known], tolerance)
         if not peaks:
             raise _Unsettled("the search for phi did not settle")
         return np.array([peaks[0].s + peaks[0].step]), np.full((1, 1), np.nan)
@@ -245,10 +269,7 @@ class RoundedJointFit:
         self, model: _RowModel, start: Floats, leverages: Floats, tolerance: float
     ) -> tuple[Floats, Floats]:
         if model.p < SPIKY_POWER:
-            raise _Unsettled(
-                f"below p = {SPIKY_POWER}, a dispersion model of rounded values has many maxima; "
-                "drop it, as these counts are nearly Poisson"
-            )
+            raise _Unsettled(NEARLY_POISSON)
         form: Any = self.problem.log_phi
         shares = form.to_raw(np.linalg.solve(form.counted, leverages))  # their regression on Z
 
@@ -267,7 +288,7 @@ class RoundedJointFit:
             jac=True,
             hess=lambda gamma: expansion(tuple(gamma))[2],
             method="trust-exact",
-            options={"gtol": 100 * math.sqrt(tolerance), "maxiter": 50},
+            options={"gtol": 100 * math.sqrt(min(tolerance, LOOSEST)), "maxiter": 50},
         )
         _, gradient, information = expansion(tuple(found.x))
         covariance = ArrowheadMatrix(information, np.empty((0, len(start))), np.empty(0)).inverse()

@@ -44,6 +44,11 @@ MAX_ROUNDS = 100  # ten times what a cold start on the real data in the tests ne
 # log mu, and in the other parameters over this change in log phi or in a penalty's freedom.
 NEAR_MEANS = 0.02
 NEAR = 1.0
+# Above p = 2 a row's observed information is negative if its mean is well above its response, and
+# REML's criterion is infinite where the determinant reaches 0. In samples of 60 that begins near
+# p = 3.5. So between these powers the determinant's weights pass smoothly to y mu^(1 - p), which
+# are positive and have the same expectation. They are the log link's at p = 2 and (p - 1) beta.
+TO_POSITIVE_WEIGHTS = (3.0, 3.5)
 
 
 class Goal(NamedTuple):
@@ -53,6 +58,7 @@ class Goal(NamedTuple):
     restricted: bool  # whether the criterion is REML's
     tolerance: float  # on twice the gain of the last step
     share_of_fall: float = 0.0  # in a search over p, of the profile's fall from its peak
+    given: int | None = None  # a penalty whose lambda stays as it starts
 
     def allowed(self, slope: float, curvature: float) -> float:
         """The tolerance at a point of the profile, where the last step leaves a twentieth or less.
@@ -106,8 +112,12 @@ class JointTrial:
         self._base, self._doubt = (beta, theta), 0.0
         self._last: tuple[Floats, Floats] | None = None  # theta, and the gradient there
         self._correction: Any = 0.0
-        self._reach: Any = math.inf  # these two are of the working model's steps
+        self._is_given = np.arange(len(theta) - self.q) == goal.given
+        self._reach: Any = np.where(self._is_given, 0, math.inf)  # of the working model's steps
         self._change: Any = 0.0
+        self._share, self._share_slope = (
+            _positive_share(problem, p) if goal.restricted else (0.0, 0.0)
+        )
         self._move(beta, theta)
 
     def _move(self, beta: Floats, theta: Floats) -> None:
@@ -135,23 +145,50 @@ class JointTrial:
     def requests(self) -> list[Request]:
         problem = self.problem
         if self.determinants is not None:
-            return [self.leverage_request()]
+            return self.leverage_requests()
         self.beta, asked = self.mean.beta, self.mean.request()
         self._asked = problem.log_phi.completed(asked, self.gamma, self.log_phi, self.normaliser)
         if problem.dispersion is not None:
-            return [self._asked]
-        return [self._asked, Request(self.normaliser, self.p, SCALARS, origin=self.log_phi)]
+            return self._of_each_weight()
+        return [
+            *self._of_each_weight(),
+            Request(self.normaliser, self.p, SCALARS, origin=self.log_phi),
+        ]
 
-    def leverage_request(self) -> Request:
+    def _of_each_weight(self) -> list[Request]:
+        asked: Any = self._asked
+        if not self._share:
+            return [asked]
+        return [asked, asked._replace(p=2.0, coefficients=(self.p - 1) * asked.coefficients)]
+
+    def leverage_requests(self) -> list[Request]:
+        """Their answers' first entries add up to the sum of the leverages."""
         assert self.determinants is not None
         problem = self.problem
         size = SCALARS + problem.active.n_raw + problem.log_phi.n_raw
         table = problem.active.table(self.determinants.inverse, problem.linear.layout.size)
-        return self._asked._replace(kind=Sum.LEVERAGE, size=size, covariance=table)
+        tables = [(1 - self._share) * table, self._share * table] if self._share else [table]
+        return [
+            asked._replace(kind=Sum.LEVERAGE, size=size, covariance=table)
+            for asked, table in zip(self._of_each_weight(), tables, strict=True)
+        ]
+
+    def _leverage_sums(self, observed: Floats, positive: Floats | None = None) -> Floats:
+        if positive is None:
+            return observed
+        coefficients, share = self.problem.active.to_raw(self.beta), self._share
+        drift = positive[SCALARS:][: len(coefficients)]
+        positive[1] = drift @ coefficients
+        if share < 1:
+            positive[1] += self._share_slope * (positive[0] / share - observed[0] / (1 - share))
+        drift *= self.p - 1
+        return observed + positive
 
     def update(self, answers: list[Any]) -> None:
         if self.determinants is not None:
-            return self._step(self._with_determinants(self._expand(), answers[0]))
+            return self._step(
+                self._with_determinants(self._expand(), self._leverage_sums(*answers))
+            )
         mean = self.mean
         self.sums: DesignSums = answers[0]
         self.jet: Jet = answers[-1]
@@ -166,8 +203,15 @@ class JointTrial:
             return None
         if not self.restricted:
             return self._step(self._expand())
-        assert mean.factor is not None
-        self.determinants = Determinants(mean.factor, self.penalties)
+        factor, self._products = mean.factor, self.sums.products
+        if self._share:
+            self._products = (1 - self._share) * self._products + self._share * answers[1].products
+            factor = (
+                self.problem.active.matrix(self._products).plus_diagonal(self.diagonal).factor()
+            )
+        if factor is None:
+            return self._fail("the information is singular to working precision")
+        self.determinants = Determinants(factor, self.penalties)
         return None
 
     def _expand(self) -> Expansion:
@@ -275,10 +319,10 @@ class JointTrial:
         q, free = self.q, self._free_gamma
         if len(freedom):
             is_held = freedom < AT_BOUND
-            if (is_held & (gradient[q:-1] < -1e-3 * freedom)).any():
+            if (is_held & ~self._is_given & (gradient[q:-1] < -1e-3 * freedom)).any():
                 return None
             hessian[q:-1, q:-1] += np.diag(gradient[q:-1] * np.exp(-freedom))
-            free = np.concatenate([free, q + np.flatnonzero(~is_held)])
+            free = np.concatenate([free, q + np.flatnonzero(~(is_held | self._is_given))])
         newton = _newton(gradient, hessian, free)
         if newton is None or self.problem.log_phi.length(newton.step[:q]) > NEAR:
             return None
@@ -298,7 +342,7 @@ class JointTrial:
                 self.mean.beta + tangent[:, :-1] @ newton.step, gamma, freedom, decrement, newton
             )
         growth = math.exp(problem.log_phi.average @ newton.step[: self.q])
-        information = problem.active.matrix(self.sums.products)
+        information = problem.active.matrix(self._products)
         penalties, phi = problem.penalties * (scales * self.phi * growth), self.phi * growth
         model = WorkingModel(information, self.score, phi, self.beta, self.drift, penalties)
         best, beta, gain = model.maximise(freedom, self._reach)
@@ -361,6 +405,15 @@ class JointTrial:
     def point(self) -> ProfilePoint:
         assert self.result is not None
         return self.result
+
+
+def _positive_share(problem: Problem, p: float) -> tuple[float, float]:
+    """Of the determinant's weights, and its slope in p. A pass cannot scale an offset."""
+    (low, high), offset = TO_POSITIVE_WEIGHTS, problem.summary.offset
+    if p <= low or problem.linear.link or offset.low or offset.high:
+        return 0.0, 0.0
+    u = min((p - low) / (high - low), 1.0)
+    return u * u * (3 - 2 * u), 6 * u * (1 - u) / (high - low)
 
 
 def _newton(gradient: Floats, hessian: Floats, free: Any) -> NewtonStep | None:
