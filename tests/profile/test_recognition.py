@@ -7,7 +7,8 @@ import pytest
 import cytweedie as tw
 from cytweedie.design import read_arrays
 from cytweedie.distribution.recording import Recording
-from cytweedie.profile.recognition import common_step, recognise, with_step
+from cytweedie.profile.recognition import recognise, with_step
+from cytweedie.profile.tally import common_step
 
 RNG = np.random.default_rng(0)
 EXACT = tw.rvs(10 * RNG.lognormal(0, 0.5, 3000), 3, 1.6, rng=RNG)
@@ -138,3 +139,46 @@ def test_the_form_of_the_rows_does_not_matter(y):
     lazy = recording(da.from_array(y[order], 170), weights=da.from_array(EXPOSURE[order], 170))
     assert expected.step > 0
     assert (lazy.step, lazy.gain) == (expected.step, pytest.approx(expected.gain))
+
+
+@pytest.mark.parametrize("share", [0.001, 0.05])
+@pytest.mark.parametrize(
+    "stray", [np.full(3000, 3.4152), np.full(3000, 2.5), np.full(3000, 0.7), EXACT, COUNTS + 0.5]
+)
+@pytest.mark.parametrize(
+    ("step", "y", "weights"),
+    [
+        (1, COUNTS, None),
+        (1 / 3, COUNTS / 3, None),
+        (0.254, (0.254 * COUNTS).round(1), None),
+        (1, COUNTS / EXPOSURE, EXPOSURE),
+        (1, (COUNTS / EXPOSURE).round(3), EXPOSURE),
+        (1, COUNTS / EXPOSURE, EXPOSURE.round(3)),
+    ],
+)
+def test_strays_do_not_hide_the_step(step, y, weights, stray, share):
+    stray = stray * step / (1 if weights is None else weights)
+    found = recording(np.where(np.arange(3000) < 3000 * share, stray, y), weights=weights)
+    assert (found.step, found.of_totals) == (pytest.approx(step, rel=5e-3), weights is not None)
+
+
+def test_strays_do_not_fill_the_tally_of_a_large_sample():
+    y = tw.rvs(0.5, 2, 1.8, size=300_000, rng=0)
+    y[15_000:] = y[15_000:].round()
+    assert recording(y).step == recording(da.from_array(np.sort(y), 40_000)).step == 1
+
+
+def test_mostly_even_counts_in_a_small_sample_are_still_counts():
+    assert recording([0, 0, 2, 2, 2, 2, 3, 4, 4, 6, 6, 8]).step == 1
+
+
+def test_chance_ties_among_totals_are_no_sign_of_rounding():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        y = tw.rvs(3 * rng.lognormal(0, 0.7, 3000), 15 / EXPOSURE, 1.9, rng=rng)
+        assert recording(y, weights=EXPOSURE).step == 0, seed
+
+
+def test_one_significant_figure_is_not_one_step():
+    y = np.array([float(f"{value:.0e}") for value in 3 * EXACT if value > 0.5])
+    assert recording(np.where(y < 1, 0, y)).step == 0

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from cytweedie._kernels.interface import Operation
 from cytweedie.distribution.calls import apply
+
+
+class Suspicion(NamedTuple):
+    """A sign that responses were recorded in some other way, and a step that would hide it."""
+
+    sign: str
+    step: float
+    is_certain: bool = False  # whether no smooth distribution could have given the sign
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Recording:
     precision: float = 0.0  # the finer step of a second rounding, after a change of units
     gain: float = 1.0  # the responses' total, over their total before that second rounding
     keeps_mean: bool = True  # False in fits saved as version 1, whose means are latent ones
+    suspicion: Suspicion | None = field(default=None, compare=False, repr=False)  # not saved
 
     @property
     def has_given_mean(self) -> bool:

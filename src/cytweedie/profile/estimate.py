@@ -15,7 +15,7 @@ from cytweedie._kernels.broadcast import METHODS
 from cytweedie.data.chunk import Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
-from cytweedie.errors import ConvergenceError, check_choice, warn
+from cytweedie.errors import ConvergenceError, NotEstimableError, check_choice, warn
 from cytweedie.profile.likelihood import ModelLikelihood, Sandwich, saddlepoint_sums
 from cytweedie.profile.recognition import recognise, with_step
 from cytweedie.profile.result import DROP_95, Curve, Profile, Saddlepoint
@@ -41,6 +41,7 @@ FEW_POSITIVE_ROWS = 2.0
 # The kurtosis of a positive row's score for p, in simulations from the model. Below p = 1.5 it
 # grows as 1 / (p - 1)^2.
 SCORE_KURTOSIS = 30.0
+MOVED = 0.02  # a smaller bias in p changes a variance by under 5% across a tenfold range of means
 
 
 @dataclass(frozen=True)
@@ -284,6 +285,30 @@ def _artefact(problem: Problem, point: ProfilePoint) -> float:
     return recording.step if is_coarse or point.p < 1.25 else 0.0
 
 
+def _doubts_about_recording(problem: Problem, found: Estimate, options: Options) -> list[str]:
+    """A sign of an irregular recording matters if the step that would hide it gives a higher p.
+
+    That step may be too coarse to say much. A certain sign then stands, unless the density's own
+    spikes could explain it.
+    """
+    suspicion, p = found.likelihood.recording.suspicion, found.search.maximum().p
+    if suspicion is None or problem.coefficients.design.has_counts:
+        return []
+    try:
+        coarse = estimate(problem, replace(options, resolution=suspicion.step)).search
+    except (ConvergenceError, NotEstimableError):
+        return []
+    pieces = coarse.above(coarse.best.loglik - DROP_95)
+    low, high = pieces[0][0], pieces[-1][1]
+    is_moved = low > p and coarse.best.p > p + MOVED
+    if not (is_moved or (suspicion.is_certain and p > 1.25 and high > p + 5 * MOVED)):
+        return []
+    return [
+        f"{suspicion.sign}. Such a recording can bias p: resolution={suspicion.step:g}, a step "
+        f"coarse enough to hide it, puts p between {low:.3f} and {high:.3f}."
+    ]
+
+
 def _curve(problem: Problem, points: Search | Sequence[ProfilePoint], shift: float) -> Curve:
     if isinstance(points, Search):
         points.fill_in()
@@ -355,6 +380,7 @@ def build_profile(
         doubts = [*fit._notes(), *_doubts_about_adjustment(problem, wanted)]
     if n_clusters and inference and not sandwich.n_clusters:
         doubts.append("The interval for p ignores the clusters, as there is no standard error.")
+    doubts += (irregularities := _doubts_about_recording(problem, found, options))
     is_saddlepoint = options.method == "saddlepoint"
     artefact = _artefact(problem, point) if options.resolution == 0 and not is_saddlepoint else 0.0
     if artefact:
@@ -375,6 +401,7 @@ def build_profile(
         corrections=corrections,
         recording=likelihood.recording,
         artefact=artefact,
+        irregular=bool(irregularities),
         several_maxima=found.several_maxima,
         saddlepoint=_against_exact(found, point, options) if is_saddlepoint else None,
         n_rows=problem.summary.count,

@@ -29,7 +29,15 @@ from cytweedie.results.tables import NO_TEST, table_of_tests
 from cytweedie.solver.sums import link_exponent
 
 OK = "ok"
-DOUBTS = ("at_boundary", "cut_off", "flat", "many_peaked", "several_maxima", "artefact")
+DOUBTS = (
+    "at_boundary",
+    "cut_off",
+    "flat",
+    "many_peaked",
+    "several_maxima",
+    "artefact",
+    "irregular",
+)
 
 
 class Figures(NamedTuple):

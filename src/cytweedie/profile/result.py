@@ -119,6 +119,8 @@ class Profile:
         The recording step, if the likelihood is that of rounded values; otherwise 0.
     artefact : float
         The recording step that the maximum is locked onto, if that was left uncured; otherwise 0.
+    irregular : bool
+        Whether the responses show a recording that may bias p, such as a detection limit.
     means_fixed : bool
         Whether the means were held fixed, so that intervals are conditional on them.
     saddlepoint : Saddlepoint or None
@@ -138,6 +140,7 @@ class Profile:
     corrections: tuple[str, ...]
     recording: Recording
     artefact: float
+    irregular: bool
     several_maxima: bool
     saddlepoint: Saddlepoint | None
     n_rows: float
