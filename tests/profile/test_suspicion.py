@@ -59,6 +59,12 @@ def test_many_responses_have_a_status_for_it():
         assert tw.profile_many(GROUP, Y).status.tolist() == ["ok", "irregular"]
 
 
+def test_a_shared_power_has_the_same_warning():
+    Y = np.where(AMOUNTS < 0.5, 0, AMOUNTS)[:1800].reshape(3, 600).T
+    with pytest.warns(tw.TweedieWarning, match="detection limit"):
+        tw.profile_many(GROUP[:600], Y, shared_p=True)
+
+
 def test_values_rounded_down_or_up_are_rounded_ones_of_twice_the_step():
     expected = 2 * (AMOUNTS / 2).round()
     assert np.array_equal(2 * np.ceil(np.floor(AMOUNTS) / 2), expected)

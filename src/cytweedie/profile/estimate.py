@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -285,17 +285,18 @@ def _artefact(problem: Problem, point: ProfilePoint) -> float:
     return recording.step if is_coarse or point.p < 1.25 else 0.0
 
 
-def _doubts_about_recording(problem: Problem, found: Estimate, options: Options) -> list[str]:
+def doubts_about_recording(
+    recording: Recording, p: float, search_at: Callable[[float], Search]
+) -> list[str]:
     """A sign of an irregular recording matters if the step that would hide it gives a higher p.
 
     That step may be too coarse to say much. A certain sign then stands, unless the density's own
     spikes could explain it.
     """
-    suspicion, p = found.likelihood.recording.suspicion, found.search.maximum().p
-    if suspicion is None or problem.coefficients.design.has_counts:
+    if (suspicion := recording.suspicion) is None:
         return []
     try:
-        coarse = estimate(problem, replace(options, resolution=suspicion.step)).search
+        coarse = search_at(suspicion.step)
     except (ConvergenceError, NotEstimableError):
         return []
     pieces = coarse.above(coarse.best.loglik - DROP_95)
@@ -380,7 +381,14 @@ def build_profile(
         doubts = [*fit._notes(), *_doubts_about_adjustment(problem, wanted)]
     if n_clusters and inference and not sandwich.n_clusters:
         doubts.append("The interval for p ignores the clusters, as there is no standard error.")
-    doubts += (irregularities := _doubts_about_recording(problem, found, options))
+    irregularities = []
+    if not problem.coefficients.design.has_counts:  # whose likelihood has no rounded form
+        irregularities = doubts_about_recording(
+            likelihood.recording,
+            point.p,
+            lambda step: estimate(problem, replace(options, resolution=step)).search,
+        )
+    doubts += irregularities
     is_saddlepoint = options.method == "saddlepoint"
     artefact = _artefact(problem, point) if options.resolution == 0 and not is_saddlepoint else 0.0
     if artefact:

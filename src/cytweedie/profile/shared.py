@@ -17,6 +17,7 @@ from cytweedie.profile.estimate import (
     applied_corrections,
     can_adjust,
     choose_likelihood,
+    doubts_about_recording,
     is_misfit,
 )
 from cytweedie.profile.likelihood import ModelLikelihood, Sandwich
@@ -36,7 +37,8 @@ ENOUGH_VALUES = 20  # so many are all even, say, by chance once in a million
 def _some_values(response: Response, included: Sequence[bool], most: int) -> Chunk | None:
     if not included[response.number]:
         return None
-    chunk = response.chunk.take(np.flatnonzero(response.chunk.y)[:most])
+    y = response.chunk.y  # one zero is enough to show that there are some
+    chunk = response.chunk.take(np.r_[np.flatnonzero(y)[:most], np.flatnonzero(y == 0)[:1]])
     return Chunk(Columns(len(chunk.y)), chunk.y, chunk.weights)
 
 
@@ -150,4 +152,10 @@ class SharedPower:
     def doubts(self) -> list[str]:
         edges = {self.search.converged[0].p, self.search.converged[-1].p}
         ends = edges.intersection(self.interval(0.95))
-        return [f"The 95% interval for the shared p is cut off at {p:g}." for p in sorted(ends)]
+        cuts = [f"The 95% interval for the shared p is cut off at {p:g}." for p in sorted(ends)]
+        return cuts + doubts_about_recording(self.members.recording, self.point.p, self._search_at)
+
+    def _search_at(self, step: float) -> Search:
+        options = replace(self.members.options, resolution=step)
+        members = Members.of(self.responses, self.members.included, options)
+        return SharedPower(self.responses, members, self.progress).search
