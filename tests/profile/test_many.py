@@ -212,3 +212,11 @@ def test_penalised_terms_are_held_in_tests_and_refused_for_a_shared_power():
         many.test("s(age)")
     with pytest.raises(ValueError, match="shared_p=True cannot be combined"):
         tw.profile_many("~ s(age)", Y, data=DATA, shared_p=True)
+
+
+def test_a_shared_power_is_not_biased_by_a_phi_for_each_response():
+    """The adjusted sum alone is five standard errors above the truth here."""
+    draws = tw.rvs(20, 1, 1.8, size=(8, 400), rng=3)
+    with warnings.catch_warnings(action="ignore", category=tw.TweedieWarning):
+        low, high = tw.profile_many(np.arange(8) % 2, draws, shared_p=True).interval()
+    assert 1.6 < low[0] < 1.8 < high[0] < 1.95

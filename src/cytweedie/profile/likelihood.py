@@ -341,13 +341,20 @@ class ModelLikelihood:
         gamma = (components.theta + step * components.slope)[: len(own.active.raw)]
         return at._replace(dispersion=(own.linear, own.active.to_raw(gamma)))
 
-    def sandwich(self, point: ProfilePoint) -> Sandwich:
+    def _score_rules(self, point: ProfilePoint, unit: float) -> tuple[Any, ...]:
         """A row's score for p, net of the other parameters, is its slope along the tangent."""
         problem = self.problem
         step = 1e-4 * min(point.p - 1, 2 - point.p if problem.needs_p_below_2 else 1)
         ends = [self.step_along_tangent(point, side) for side in (-step, step)]
-        unit = 2 * step * math.sqrt(-point.curvature)
-        rules = (problem.linear, problem.density(self.method), self.recording, ends, unit)
+        return problem.linear, problem.density(self.method), self.recording, ends, 2 * step * unit
+
+    def score(self, point: ProfilePoint, chunk: Chunk) -> float:
+        """That of any responses in these rows, with the parameters of this point."""
+        return total(_scores(chunk, *self._score_rules(point, 1.0)), chunk)
+
+    def sandwich(self, point: ProfilePoint) -> Sandwich:
+        problem, rules = self.problem, self._score_rules(point, math.sqrt(-point.curvature))
+        ends, unit = rules[-2:]
         n_clusters = problem.coefficients.design.n_clusters
         if not n_clusters and (margins := self._margins) is not None:
             # The conditional likelihood is a sum over levels, whose own rows are not independent.
@@ -356,7 +363,7 @@ class ModelLikelihood:
             return Sandwich.of_levels(scores - (after - before) / unit, sizes)
         by_level = None
         if self._integrated is not None and (k := self._thin_category) is not None:  # likewise
-            scores = self._integrated.level_scores[point.p] * 2 * step / unit
+            scores = self._integrated.level_scores[point.p] / math.sqrt(-point.curvature)
             of_rows, sizes = problem.rows.reduce(_level_scores, k, *rules)
             if not n_clusters:
                 return Sandwich.of_levels(scores, sizes)

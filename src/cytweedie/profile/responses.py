@@ -50,16 +50,19 @@ class Response:
         return chunk.take(np.flatnonzero(self.vectors["weights"]))
 
     def model(self) -> Model:
-        shared, rows = self.shared.model, MemoryRows([self.chunk])
-        if len(self.chunk.y) < len(self.shared.chunk.y):
-            return Model(shared.design, rows, shared.link)
-        return shared.with_response(rows)
+        return self.shared.model_of(self.chunk)
 
 
 @dataclass(frozen=True)
 class SharedDesign:
     model: Model
     chunk: Chunk  # in place of y it has the rows' numbers, which skip any of zero weight
+
+    def model_of(self, chunk: Chunk) -> Model:
+        """For these rows or some of them, with responses."""
+        if len(chunk.y) < len(self.chunk.y):
+            return Model(self.model.design, MemoryRows([chunk]), self.model.link)
+        return self.model.with_response(MemoryRows([chunk]))
 
     def on_each(
         self,

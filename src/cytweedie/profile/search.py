@@ -336,6 +336,12 @@ class Search:
         near = [x for x in self.converged if abs(x.p - best.p) < NARROW and self._is_stationary(x)]
         return min(near, key=_newton_distance, default=best)
 
+    def predicted_maximum(self) -> tuple[float, float]:
+        """Where the segments are highest, and the information at the nearest fit."""
+        peaks = [(x.loglik(x.peak), x.p(x.peak)) for x in self.segments if x.peak is not None]
+        _, p = max([(self.best.loglik, self.best.p), *peaks])
+        return p, abs(min(self.converged, key=lambda point: abs(point.p - p)).curvature)
+
     def above(self, level: float) -> list[tuple[float, float]]:
         """The stretches of p where the profile is at least `level`."""
         ends = [p for segment in self.segments for p in segment.crossings(level)]

@@ -1,4 +1,9 @@
-"""One power for many responses. Its profile is the sum of theirs."""
+"""One power for many responses. Its profile is the sum of theirs.
+
+Estimating a response's phi biases its score for p, by about a half. That is nothing to one
+response, but the bias adds up over thousands while the error grows only as their root. So it is
+measured on draws from the fitted models and taken off (McCullagh and Tibshirani, 1990).
+"""
 
 from __future__ import annotations
 
@@ -10,9 +15,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cytweedie.data.chunk import Chunk, Columns, Floats, MemoryRows
+from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
 from cytweedie.profile.estimate import (
+    MATERIAL,
     Options,
     applied_corrections,
     can_adjust,
@@ -27,10 +34,13 @@ from cytweedie.profile.search import Region, Search
 from cytweedie.progress import Setting
 from cytweedie.results.build import EXACT_VALUES, build_fit
 from cytweedie.results.fit import Fit
-from cytweedie.solver.solve import TIGHT, ProfilePoint, converged
+from cytweedie.solver.solve import LOOSE, TIGHT, ProfilePoint, converged
 
 NO_COEFFICIENTS = np.empty(0)
 POOLED_VALUES = 100_000  # far more than any step needs to show itself
+TYPICAL_BIAS = 0.6  # of one response's score; simulations gave up to this, from 8 rows to 200
+FEWEST_DRAWS = 2000  # in all, where that takes no more than 20 of each response
+MOST_MEASUREMENTS = 4  # of the bias; each leaves about a fifth of the last one's error
 ENOUGH_VALUES = 20  # so many are all even, say, by chance once in a million
 
 
@@ -91,12 +101,45 @@ class Members:
         points = self.likelihood(response).to_search().evaluate(powers, [], tolerance)
         return np.array([(x.loglik, x.slope, x.curvature) for x in points])
 
-    def sandwich(self, response: Response, total: ProfilePoint) -> Sandwich:
+    def biases(self, response: Response, p: float, n_draws: int) -> Floats:
+        """For each draw, the profile's score less the score at the parameters that drew it.
+
+        The latter has a mean of 0, and most of the former's noise.
+        """
+        biases = np.zeros(n_draws)
+        if not self.included[response.number]:
+            return biases
+        fitted = self.likelihood(response).to_search()
+        (point,) = fitted.maximise([p], [], LOOSE)
+        problem, rng = fitted.problem, np.random.default_rng(response.number)
+        rows = problem.rows.reduce(lambda chunk: chunk)
+        if point.failure:
+            return biases
+        mu = problem.linear.means(rows, problem.active.to_raw(point.beta))
+        law = Tweedie._as_recorded(fitted.recording, mu, math.exp(point.log_phi), p, rows.weights)
+        for k in range(n_draws):
+            drawn = replace(rows, y=law.rvs(rng=rng))
+            biases[k] = self._score(response, drawn, fitted, p) - fitted.score(point, drawn)
+        return np.nan_to_num(biases, posinf=0, neginf=0)
+
+    def _score(self, response: Response, drawn: Chunk, like: ModelLikelihood, p: float) -> float:
+        """0 for a response that would have been left out."""
+        if np.count_nonzero(drawn.y) < 2:
+            return 0.0
+        try:
+            problem = response.shared.model_of(drawn).estimable(p)
+            likelihood = replace(like, problem=problem, adjusted=can_adjust(problem), held=None)
+            (point,) = likelihood.to_search().evaluate([p], [], LOOSE)
+        except NotEstimableError:
+            return 0.0
+        return 0.0 if point.failure else point.slope
+
+    def sandwich(self, response: Response, p: float, curvature: float) -> Sandwich:
         if not self.included[response.number]:
             return Sandwich(0.0, 0.0, np.empty(0))
         likelihood = self.likelihood(response).to_search()
-        point = converged(*likelihood.maximise([total.p], [], TIGHT))
-        return likelihood.sandwich(replace(point, curvature=total.curvature))
+        point = converged(*likelihood.maximise([p], [], TIGHT))
+        return likelihood.sandwich(replace(point, curvature=curvature))
 
     def fit(self, response: Response, p: float, cov: str, misfit: bool = False) -> Fit:
         likelihood = self.likelihood(response)
@@ -121,25 +164,49 @@ class SharedPower:
         self.responses, self.members, self.progress = responses, members, progress
         n_rows, n_positive = np.sum(responses.map(self.members.counts), axis=0)
         region = Region.of(members.options.bounds, None, n_positive < n_rows, from_middle=True)
+        self.bias, self.weight = 0.0, 1.0  # of the summed score; and less for that bias's own error
+        self._sums: dict[float, Floats] = {}
+        if members.options.adjust and members.options.method != "saddlepoint":
+            self._measure_bias(region)
         self.search = Search(self, region).run(DROP_95)
         self.point = point = self.search.maximum()
         self.se, self.sandwich = math.nan, None
         if point.curvature < 0 and not self.search.is_edge(point):
             self.se = (-point.curvature) ** -0.5
-            sandwich = functools.reduce(Sandwich.merge, responses.map(self.members.sandwich, point))
+            each = responses.map(members.sandwich, point.p, point.curvature / self.weight)
+            sandwich = functools.reduce(Sandwich.merge, each)
             self.sandwich = sandwich if is_misfit(sandwich, n_positive, point.p) else None
+
+    def _measure_bias(self, region: Region) -> None:
+        """At the maximum that the scan predicts, and again where the correction moves it."""
+        n_responses, before = sum(self.members.included), math.nan
+        for _ in range(MOST_MEASUREMENTS):
+            search = Search(self, region).scan()
+            search.extend(DROP_95)
+            p, information = search.predicted_maximum()
+            if abs(p - before) ** 2 * information < 1 or abs(p - before) < 0.01:
+                return
+            if TYPICAL_BIAS * n_responses < MATERIAL / 2 * math.sqrt(information):
+                return
+            n_draws = min(max(FEWEST_DRAWS // n_responses, 2), 20)
+            each = np.array(
+                self.responses.map(self.members.biases, p, n_draws, progress=self.progress)
+            )
+            variance = each.var(axis=1, ddof=1).sum() / n_draws
+            self.bias, before = float(each.sum()) / n_draws, p
+            self.weight = 1 / (1 + variance * self.weight / information)
 
     def evaluate(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[ProfilePoint]:
-        each = self.responses.map(self.members.profile, powers, tolerance, progress=self.progress)
+        if new := [p for p in powers if p not in self._sums or tolerance < LOOSE]:
+            each = self.responses.map(self.members.profile, new, tolerance, progress=self.progress)
+            self._sums.update(zip(new, np.sum(each, axis=0), strict=True))
         points = []
-        for p, figures in zip(powers, np.swapaxes(each, 0, 1), strict=True):
-            loglik, slope, curvature = figures.sum(axis=0).tolist()
-            failure = None
-            if math.isnan(loglik):
-                failure = f"response {np.isnan(figures[:, 0]).argmax()} has no fit"
-            sums = {"loglik": loglik, "slope": slope, "curvature": curvature}
+        for p in powers:
+            tilted = self.weight * (self._sums[p] - (self.bias * p, self.bias, 0))
+            sums = dict(zip(("loglik", "slope", "curvature"), tilted.tolist(), strict=True))
+            failure = "some response has no fit" if math.isnan(sums["loglik"]) else None
             points.append(ProfilePoint(p, NO_COEFFICIENTS, NO_COEFFICIENTS, failure, **sums))
         return points
 
