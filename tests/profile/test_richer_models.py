@@ -324,3 +324,26 @@ def test_a_small_smooth_above_p_3_has_a_bounded_criterion():
     for p in (3.2, 3.7):  # the slope, against differences of the values
         before, at, after = likelihood.maximise([p - 1e-3, p, p + 1e-3], [], 1e-8)
         assert at.slope == pytest.approx((after.loglik - before.loglik) / 2e-3, abs=5e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"dispersion": "~ z", "clusters": "g"}, {"counts": "n"}])
+def test_heavy_tails_are_not_credited_to_random_levels(options):
+    """The levels do not differ, so the truth is the model without them."""
+    rng = np.random.default_rng(0)
+    n = rng.poisson(0.3, 10_000)
+    y = np.bincount(np.arange(len(n)).repeat(n), rng.lognormal(0, 1.8, n.sum()), len(n))
+    data = {"y": y, "n": n, "g": np.arange(len(n)) // 50, "z": np.arange(len(n)) % 2}
+    model, truth = F("y ~ re(g)", data, **options), F("y ~ 1", data, **options).profile()
+    profile, plain = model.profile(), model.profile(adjust=False)
+    assert abs(profile.p - truth.p) < truth.robust_se / 2
+    assert profile.fit.random_sd["re(g)"] < 0.6 * plain.fit.random_sd["re(g)"]
+    assert model.fit(profile.p).random_sd == pytest.approx(profile.fit.random_sd, abs=0.02)
+    assert "misfit" in profile.corrections
+
+
+def test_thin_levels_at_a_high_power_are_no_misfit():
+    rng = np.random.default_rng(0)
+    g = np.arange(6000) // 3
+    y = tw.rvs(rng.lognormal(0, 0.5, 2000)[g], 1, 2.5, rng=rng)
+    fit = F("y ~ re(g)", {"y": y, "g": g}).fit(2.5)
+    assert fit.random_sd["re(g)"] == pytest.approx(0.5, abs=0.06)

@@ -261,7 +261,7 @@ def test_cluster_errors_with_random_terms(data, terms, clusters, nested):
     d = data.assign(y=data.y * np.exp(np.sin(data.town)))
     is_thin = terms == "re(few)"  # whose levels each meet one or two towns
     with pytest.warns(tw.TweedieWarning, match="one or two") if is_thin else nullcontext():
-        fit = F(f"y ~ s(x, k=6) + {terms}", d, clusters=clusters).fit(P)
+        fit = F(f"y ~ s(x, k=6) + {terms}", d, clusters=clusters).fit(P, adjust=False)
     X, scores, expected, observed, S = dense_parts(fit, d)
     b = np.array([name.startswith(nested) for name in fit.names])
     H, G = gram(X, observed) + S, d[clusters].nunique()

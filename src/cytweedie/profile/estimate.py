@@ -158,6 +158,8 @@ def maximise_at(
         warn([SEVERAL_MAXIMA])
         plain = max([plain, *rivals], key=lambda point: point.loglik)
     wanted = _is_crowded(problem, options)
+    if options.adjust and (quasi := likelihood.with_quasi_penalties(plain)):
+        likelihood, plain = quasi, quasi.fit_at(p, [plain])
     warn(_doubts_about_adjustment(problem, wanted))
     if _is_penalised(problem) or not (wanted and can_adjust(problem)):
         return likelihood, plain, plain.unpenalised_loglik
@@ -184,7 +186,7 @@ def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float)
         cov,
         ridge,
         recording=likelihood.recording,
-        corrections=applied_corrections(likelihood),
+        corrections=applied_corrections(likelihood, likelihood.quasi is not None),
     )
 
 
@@ -203,6 +205,10 @@ def estimate(problem: Problem, options: Options) -> Estimate:
             is_near = max(rival.loglik for rival in rivals) > first.loglik - 2 * DROP_95
             several_maxima = is_near or search.best.loglik > first.loglik + JUMP
     uncorrected_p = None if applied_corrections(likelihood) else search.maximum().p
+
+    if options.adjust and (quasi := likelihood.with_quasi_penalties(search.maximum())):
+        likelihood = quasi
+        search = _search(likelihood, options, search.converged)
 
     has_range = options.bounds is not None or options.grid is not None
     may_set_aside = options.adjust and can_adjust(problem) and not has_range
@@ -354,6 +360,7 @@ def build_profile(
         se, sandwich = (-point.curvature) ** -0.5, likelihood.sandwich(point)
     n_clusters = problem.coefficients.design.n_clusters
     misfit = not n_clusters and is_misfit(sandwich, problem.summary.positive, point.p)
+    misfit |= likelihood.quasi is not None and sandwich.squares > 1
     if misfit or sandwich.n_clusters:
         search.extend(DROP_95 * sandwich.squares)
     corrections = applied_corrections(likelihood, misfit)

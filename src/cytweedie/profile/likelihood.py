@@ -23,6 +23,7 @@ from cytweedie.profile.segment import PowerTransform
 from cytweedie.solver.adjustment import Margins, less, less_determinants
 from cytweedie.solver.joint import Goal, fit_jointly
 from cytweedie.solver.problem import Problem
+from cytweedie.solver.quasi import QuasiPenalties, quasi_penalties
 from cytweedie.solver.solve import (
     LOOSE,
     TIGHT,
@@ -118,6 +119,7 @@ class ModelLikelihood:
     adjusted: bool = False
     rivals: Sequence[ProfilePoint] = ()  # local maxima of the coefficients, to follow above p = 2
     held: ProfilePoint | None = None  # coefficients that stay the same at every power
+    quasi: QuasiPenalties | None = None  # likewise
 
     @property
     def precision(self) -> float:
@@ -174,16 +176,18 @@ class ModelLikelihood:
         integrated = search._integrated
         if integrated is None or not isinstance(integrated.levels, Levels) or p <= LIKE_COUNTS:
             return converged(*replace(self, held=None).maximise([p], known, TIGHT))
-        start = converged(integrated.maximise(p, known, False))
-        fit = RoundedJointFit(
-            self.problem,
-            search._merged,
-            self.recording,
-            True,
-            has_slopes=False,
-            given=integrated.levels.penalty,
-        )
+        start, j = converged(integrated.maximise(p, known, False)), integrated.levels.penalty
+        assert start.components is not None
+        given = {j: start.components.theta[len(start.components.dispersion) + j]}
+        fit = RoundedJointFit(self.problem, search._merged, self.recording, True, False, given)
         return converged(fit.maximise(p, [start], TIGHT))
+
+    def with_quasi_penalties(self, point: ProfilePoint) -> ModelLikelihood | None:
+        """If this fit has random levels, and misfit enough to mislead REML about them."""
+        if self.recording.step or not self._has_levels:
+            return None
+        quasi = quasi_penalties(self.problem, point)
+        return None if quasi is None else replace(self, quasi=quasi)
 
     @property
     def _has_levels(self) -> bool:
@@ -283,7 +287,10 @@ class ModelLikelihood:
             return [fit.maximise(start.p, known, tolerance) for start in starts]
         # Each round costs more than a plain one, and `precision` asks for less.
         goal = Goal(self.method, restricted, 100 * tolerance, share_of_fall)
-        return fit_jointly(self.problem, starts, known, goal)
+        if self.quasi is None:
+            return fit_jointly(self.problem, starts, known, goal)
+        points = fit_jointly(self.problem, starts, known, self.quasi.applied_to(goal))
+        return [self.quasi.restated(point, self.problem.log_phi.constant) for point in points]
 
     def curvature(self, peak: ProfilePoint, points: Sequence[ProfilePoint]) -> float:
         """REML's own can be a tenth out if the rows are few, but its values and slopes are exact.

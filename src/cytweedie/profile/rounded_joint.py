@@ -133,7 +133,7 @@ class RoundedJointFit:
     recording: Recording
     restricted: bool  # whether the criterion is REML's
     has_slopes: bool = True  # which take two more fits; without them they are 0
-    given: int | None = None  # as in `Goal`
+    given: dict[int, float] | None = None  # as in `Goal`
 
     @np.errstate(over="ignore", invalid="ignore")  # a trial step may overflow; the searches check
     def maximise(self, p: float, known: Sequence[ProfilePoint], tolerance: float) -> ProfilePoint:

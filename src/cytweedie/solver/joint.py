@@ -58,7 +58,8 @@ class Goal(NamedTuple):
     restricted: bool  # whether the criterion is REML's
     tolerance: float  # on twice the gain of the last step
     share_of_fall: float = 0.0  # in a search over p, of the profile's fall from its peak
-    given: int | None = None  # a penalty whose lambda stays as it starts
+    given: dict[int, float] | None = None  # log lambdas that are not searched, by their places
+    absorption: float = 1.0  # what each degree of freedom absorbs, over what the likelihood says
 
     def allowed(self, slope: float, curvature: float) -> float:
         """The tolerance at a point of the profile, where the last step leaves a twentieth or less.
@@ -112,7 +113,9 @@ class JointTrial:
         self._base, self._doubt = (beta, theta), 0.0
         self._last: tuple[Floats, Floats] | None = None  # theta, and the gradient there
         self._correction: Any = 0.0
-        self._is_given = np.arange(len(theta) - self.q) == goal.given
+        given, theta = goal.given or {}, theta.copy()
+        self._is_given = np.isin(np.arange(len(theta) - self.q), list(given))
+        theta[self.q :][list(given)] = list(given.values())
         self._reach: Any = np.where(self._is_given, 0, math.inf)  # of the working model's steps
         self._change: Any = 0.0
         self._share, self._share_slope = (
@@ -254,16 +257,17 @@ class JointTrial:
         self.leverages = problem.log_phi.leverages(sums[SCALARS + n_raw :], edf)
         through_weights[:q] -= self.leverages
         through_weights[-1] += sums[1]
-        gradient -= 0.5 * through_weights
-        gradient[q:-1] += determinants.gradient
+        weight = self.goal.absorption
+        gradient -= 0.5 * weight * through_weights
+        gradient[q:-1] += weight * determinants.gradient
         if n_penalties := self.penalties.shape[1]:
             adjoint = determinants.factor.solve(drift[:, None])
             bend = (adjoint * self.penalties).T @ tangent[:, q:-1]
             own = determinants.hessian() + 0.5 * (bend + bend.T - np.diag(through_weights[q:-1]))
             chain = np.eye(n_penalties, len(gradient), q) - through_weights / max(edf, 1.0)
-            hessian += chain.T @ own @ chain
-        value += determinants.value() - 0.5 * float(drift @ (self.mean.beta - self.beta))
-        value += 0.5 * np.count_nonzero(self.diagonal == 0) * self.log_phi
+            hessian += weight * chain.T @ own @ chain
+        value += weight * (determinants.value() - 0.5 * float(drift @ (self.mean.beta - self.beta)))
+        value += 0.5 * weight * np.count_nonzero(self.diagonal == 0) * self.log_phi
         return Expansion(value, gradient, hessian, tangent)
 
     def _step(self, expansion: Expansion) -> None:
@@ -337,7 +341,7 @@ class JointTrial:
         _, gradient, hessian, tangent = expansion
         problem, newton = self.problem, self._step_in_gamma(gradient, hessian)
         gamma, decrement = self.gamma + newton.step[: self.q], float(gradient[:-1] @ newton.step)
-        if not len(freedom):
+        if self._is_given.all():
             return Move(
                 self.mean.beta + tangent[:, :-1] @ newton.step, gamma, freedom, decrement, newton
             )
