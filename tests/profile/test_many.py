@@ -215,7 +215,7 @@ def test_penalised_terms_are_held_in_tests_and_refused_for_a_shared_power():
 
 
 def test_a_shared_power_is_not_biased_by_a_phi_for_each_response():
-    """The adjusted sum alone is five standard errors above the truth here."""
+    """The adjusted sum alone gives 2.13 with an error of 0.05."""
     draws = tw.rvs(20, 1, 1.8, size=(8, 400), rng=3)
     with warnings.catch_warnings(action="ignore", category=tw.TweedieWarning):
         low, high = tw.profile_many(np.arange(8) % 2, draws, shared_p=True).interval()

@@ -167,7 +167,7 @@ class SharedPower:
         self.bias, self.weight = 0.0, 1.0  # of the summed score; and less for that bias's own error
         self._sums: dict[float, Floats] = {}
         if members.options.adjust and members.options.method != "saddlepoint":
-            self._measure_bias(region)
+            self._measure_bias(region, n_positive)
         self.search = Search(self, region).run(DROP_95)
         self.point = point = self.search.maximum()
         self.se, self.sandwich = math.nan, None
@@ -177,7 +177,7 @@ class SharedPower:
             sandwich = functools.reduce(Sandwich.merge, each)
             self.sandwich = sandwich if is_misfit(sandwich, n_positive, point.p) else None
 
-    def _measure_bias(self, region: Region) -> None:
+    def _measure_bias(self, region: Region, n_positive: float) -> None:
         """At the maximum that the scan predicts, and again where the correction moves it."""
         n_responses, before = sum(self.members.included), math.nan
         for _ in range(MOST_MEASUREMENTS):
@@ -194,6 +194,8 @@ class SharedPower:
             )
             variance = each.var(axis=1, ddof=1).sum() / n_draws
             self.bias, before = float(each.sum()) / n_draws, p
+            # The draws are from estimates, which in simulations left this share of the bias.
+            variance += (self.bias * min(2.5 * n_responses / n_positive, 1)) ** 2
             self.weight = 1 / (1 + variance * self.weight / information)
 
     def evaluate(
