@@ -14,9 +14,9 @@ from cytweedie._kernels.requests import SCALARS, Sum
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.likelihood import ModelLikelihood
 from cytweedie.profile.result import DROP_95
-from cytweedie.profile.search import LOOSE, Region, Search
+from cytweedie.profile.search import Region, Search
 from cytweedie.profile.segment import HermiteSegment, PowerTransform
-from cytweedie.solver.solve import TIGHT, Start, optimise
+from cytweedie.solver.solve import LOOSE, TIGHT, Start, optimise
 from cytweedie.solver.sums import Request
 
 rng = np.random.default_rng(0)
