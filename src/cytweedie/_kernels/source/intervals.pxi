@@ -65,6 +65,8 @@ cdef double quantile_residual(
 cdef enum:
     GAUSS = 5  # nodes of the rule below
     MOST_PIECES = 27  # of a step; with more, two tails are cheaper
+    # Below the atlas, so few rows get no table. Two tails then cost less than three pieces.
+    UNTABLED_ROWS = 4000
 
 # Gauss and Legendre's rule on (-1, 1), with weights that add up to 1.
 cdef double[GAUSS] GAUSS_NODES = [
@@ -132,7 +134,8 @@ cdef void log_step_probabilities(
         # Spikes are sqrt((p - 1) phi y^p) wide, and a piece may not be so long as to skip one.
         needed[i] = 0.5 / sqrt((b.p[i] - 1) * phi[i] * vexp(b.p[i] * vlog(count[i] - 0.25)))
         needed[i] = needed[i] if mu[i] == mu[i] else NAN
-    while pieces <= MOST_PIECES:
+    cdef bint is_tabled = b.p[0] >= 1 + ATLAS_LEAST_Q or b.total_rows > UNTABLED_ROWS
+    while pieces <= (MOST_PIECES if is_tabled or not b.same_p else 1):
         rows.n = 0
         for i in range(b.n):
             index[rows.n] = i
