@@ -26,7 +26,7 @@ from cytweedie.profile.result import Profile
 from cytweedie.progress import Progress, Setting
 from cytweedie.results.build import COVARIANCES
 from cytweedie.results.fit import Fit
-from cytweedie.solver.problem import Model
+from cytweedie.solver.problem import Model, threads_for
 from cytweedie.solver.solve import converged, fit_powers
 from cytweedie.solver.sums import link_exponent
 
@@ -200,7 +200,7 @@ class GLM:
         self._check_cov(cov)
         p, ridge = float(p), float(ridge)
         isf(1.0, 1.0, 1.0, p)  # refuses a power that has no distribution
-        with Progress(progress, "fitting", 8):
+        with Progress(progress, "fitting", 8), threads_for(self._model.design):
             fit = fit_at(self._model.estimable(p, ridge), p, options, cov, ridge)
         warn(fit._notes())
         return fit
@@ -212,10 +212,11 @@ class GLM:
         the model has penalised terms or a dispersion model.
         """
         unit_deviance(1.0, 1.0, p)  # refuses a power that has no deviance
-        problem = self._model.problem(float(p), float(ridge))
-        if problem.is_joint:
-            return self.fit(p, progress=False).coef
-        beta = converged(*fit_powers(problem, [float(p)], [], None)).beta
+        with threads_for(self._model.design):
+            problem = self._model.problem(float(p), float(ridge))
+            if problem.is_joint:
+                return self.fit(p, progress=False).coef
+            beta = converged(*fit_powers(problem, [float(p)], [], None)).beta
         warn(problem.coefficients.notes())
         return problem.coefficients.for_user(beta)
 
@@ -237,7 +238,8 @@ class GLM:
         from cytweedie.results.score_tests import term_tests
 
         unit_deviance(1.0, 1.0, p)  # refuses a power that has no deviance
-        return term_tests(self._model, float(p), settle)
+        with threads_for(self._model.design):
+            return term_tests(self._model, float(p), settle)
 
     def profile(
         self,
@@ -271,7 +273,7 @@ class GLM:
         """
         options = Options(method, bounds, grid, resolution, adjust)
         self._check_cov(cov)
-        with Progress(progress, "profiling p", EXPECTED_PASSES):
+        with Progress(progress, "profiling p", EXPECTED_PASSES), threads_for(self._model.design):
             profile = build_profile(estimate(self._model.estimable(1.5), options), options, cov=cov)
         warn(profile.warnings)
         return profile

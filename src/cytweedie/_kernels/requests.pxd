@@ -45,7 +45,7 @@ cpdef enum Sum:
     SQUARED_SCORE
     EVERY_ROW
     POSITIVE_ROWS
-    DEVIANCE_ALONE  # the scalars of EXPECTED, with no products
+    DEVIANCE_ALONE  # with its derivatives, and the log link's expected weights
     LEVERAGE  # has an answer of its own, in joint.pxi
     # Sums over the positive responses.
     NORMALISER

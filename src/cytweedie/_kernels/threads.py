@@ -8,10 +8,12 @@ import itertools
 import math
 import operator
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 MAX_THREADS = 1024
 
@@ -29,16 +31,53 @@ _requested: int | None = None
 _local = threading.local()
 
 
-def _start_pool() -> None:
-    # The executor starts a thread only when work arrives and none is idle.
-    global _pool
-    _pool = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="cytweedie")
+@functools.lru_cache(maxsize=1)
+def _pool(n_threads: int) -> ThreadPoolExecutor:
+    """Bounded, because an executor starts a further thread after each task that is cancelled."""
+    return ThreadPoolExecutor(n_threads, thread_name_prefix="cytweedie")
 
 
-_pool: ThreadPoolExecutor
-_start_pool()
+class SerialBlas(contextlib.ContextDecorator):
+    """Within this context BLAS has one thread in the whole process, if threadpoolctl is there.
+
+    After any product that it shares out, its idle threads spin for a tenth of a second, and so
+    halve the speed of the passes that follow.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._depth = threading.Lock(), 0
+        self._limits = contextlib.ExitStack()
+
+    @functools.cached_property
+    def _libraries(self) -> Any:
+        threadpoolctl: Any = sys.modules.get("threadpoolctl")
+        if not hasattr(threadpoolctl, "ThreadpoolController"):
+            return None
+        return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._depth and self._libraries:
+                self._limits.enter_context(self._libraries.limit(limits=1))
+            self._depth += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._depth -= 1
+            if not self._depth:
+                self._limits.close()
+
+
+serial_blas = SerialBlas()
+
+
+def _after_fork() -> None:
+    _pool.cache_clear()
+    serial_blas._lock = threading.Lock()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_pool)
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def set_num_threads(n: int | None) -> None:
@@ -152,12 +191,14 @@ def share(work: Callable[[bool], None], stop: Callable[[], None], most: int) -> 
     try:
         # An interpreter that is shutting down refuses new threads; the caller then does it all.
         with contextlib.suppress(RuntimeError):
-            for _ in range(min(get_num_threads(), most) - 1):
-                helpers.append(_pool.submit(work, False))
+            n_threads = get_num_threads()
+            for _ in range(min(n_threads, most) - 1):
+                helpers.append(_pool(n_threads - 1).submit(work, False))
         work(True)
     finally:
         stop()
         started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
+        for helper in started:
+            helper.exception()  # which waits
     for helper in started:
         helper.result()

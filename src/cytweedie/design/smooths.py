@@ -20,6 +20,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from cytweedie._kernels.threads import serial_blas
+
 from cytweedie.data.chunk import Floats
 from cytweedie.design.saved_values import check
 
@@ -87,6 +89,7 @@ def _sizes(k: Any, n_margins: int) -> list[int]:
     return sizes
 
 
+@serial_blas
 def _margin(x: Floats, k: int) -> tuple[Floats, Floats, Floats]:
     """Knots at evenly spaced quantiles of the distinct values, the curves and their roughness."""
     values = np.unique(x)
@@ -124,6 +127,7 @@ def _curvature(knots: Floats) -> tuple[Floats, Floats]:
     return np.diff(slopes, axis=0), band
 
 
+@serial_blas
 def _products(xs: list[Floats], knots: list[Floats], curves: list[Floats]) -> Floats:
     """As rows: every product of a curve from each margin, but for the constant."""
     n_rows, splines = len(xs[0]), list(map(_by_rows, map(_Splines, knots, curves), xs))

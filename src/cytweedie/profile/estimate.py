@@ -26,7 +26,7 @@ from cytweedie.results.build import build_fit
 from cytweedie.results.fit import Fit
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.restarts import SEVERAL_MAXIMA, rival_maxima
-from cytweedie.solver.solve import TIGHT, ProfilePoint, converged, fit_powers
+from cytweedie.solver.solve import LOOSE, TIGHT, ProfilePoint, converged, fit_powers
 
 EXPECTED_PASSES = 16  # a usual profile's, for the progress bar
 
@@ -177,6 +177,10 @@ def applied_corrections(likelihood: ModelLikelihood, misfit: bool = False) -> tu
     return tuple(name for name, is_applied in (applied | {"misfit": misfit}).items() if is_applied)
 
 
+def _is_corrected(likelihood: ModelLikelihood) -> bool:
+    return bool(applied_corrections(likelihood) or likelihood.quasi)
+
+
 def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float) -> Fit:
     likelihood, point, loglik = maximise_at(problem, p, options)
     return build_fit(
@@ -196,33 +200,35 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     may_adjust = can_adjust(problem) and not _is_penalised(problem)
     if may_adjust and problem.needs_p_below_2 and _is_crowded(problem, options):
         likelihood, may_adjust = replace(likelihood, adjusted=True), False
-    search, several_maxima = _search(likelihood, options), False
+    search, several_maxima = _scan(likelihood, options), False
+    if options.adjust and likelihood.may_need_quasi_penalties:
+        p, _ = search.predicted_maximum()
+        (near,) = search.add([p], LOOSE)
+        if quasi := likelihood.with_quasi_penalties(search.best if near.failure else near):
+            likelihood, search = quasi, _scan(quasi, options, search.converged)
+    search.refine(DROP_95)
     if search.converged[-1].p > 2 and likelihood.held is None:
         rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
         if rivals:
             first, likelihood = search.best, replace(likelihood, rivals=[search.best, *rivals])
-            search = _search(likelihood, options)
+            search = _scan(likelihood, options).run(DROP_95)
             is_near = max(rival.loglik for rival in rivals) > first.loglik - 2 * DROP_95
             several_maxima = is_near or search.best.loglik > first.loglik + JUMP
-    uncorrected_p = None if applied_corrections(likelihood) else search.maximum().p
-
-    if options.adjust and (quasi := likelihood.with_quasi_penalties(search.maximum())):
-        likelihood = quasi
-        search = _search(likelihood, options, search.converged)
+    uncorrected_p = None if _is_corrected(likelihood) else search.maximum().p
 
     has_range = options.bounds is not None or options.grid is not None
     may_set_aside = options.adjust and can_adjust(problem) and not has_range
     is_chance = may_set_aside and _is_chance_peak(search)
     if may_adjust and (is_chance or _wants_adjustment(likelihood, search, options)):
         likelihood = replace(likelihood, adjusted=True)
-        search = _search(likelihood, options, search.converged)
+        search = _scan(likelihood, options, search.converged).run(DROP_95)
     if may_set_aside and _is_chance_peak(search):
         region = search.region.above(SMOOTH_POWER)
         search = Search(likelihood, region, search.converged).run(DROP_95)
     return Estimate(likelihood, search, uncorrected_p, several_maxima)
 
 
-def _search(
+def _scan(
     likelihood: ModelLikelihood, options: Options, starts: Sequence[ProfilePoint] = ()
 ) -> Search:
     problem, design = likelihood.problem, likelihood.problem.coefficients.design
@@ -231,7 +237,7 @@ def _search(
     # On Dask, the passes that sketches add cost more than the fits that they spare.
     is_plain = problem.rows.in_memory and problem.linear.link == 0 and not likelihood.rivals
     sketch = likelihood.sketch if is_plain and not from_middle and options.grid is None else None
-    return Search(likelihood, region, starts).scan(sketch).run(DROP_95)
+    return Search(likelihood, region, starts).scan(sketch)
 
 
 def _is_chance_peak(search: Search) -> bool:
@@ -403,7 +409,7 @@ def build_profile(
             "The maximum is an artefact of counts or rounding: the density's spikes have locked "
             f"onto the recording step {artefact:g}. Use resolution='auto'."
         )
-    uncorrected = found.uncorrected_p if applied_corrections(likelihood) else point.p
+    uncorrected = found.uncorrected_p if _is_corrected(likelihood) else point.p
     return Profile(
         p=point.p,
         phi=math.exp(final.log_phi),

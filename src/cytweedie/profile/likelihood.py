@@ -184,10 +184,12 @@ class ModelLikelihood:
 
     def with_quasi_penalties(self, point: ProfilePoint) -> ModelLikelihood | None:
         """If this fit has random levels, and misfit enough to mislead REML about them."""
-        if self.recording.step or not self._has_levels:
-            return None
-        quasi = quasi_penalties(self.problem, point)
+        quasi = quasi_penalties(self.problem, point) if self.may_need_quasi_penalties else None
         return None if quasi is None else replace(self, quasi=quasi)
+
+    @property
+    def may_need_quasi_penalties(self) -> bool:
+        return self._has_levels and not self.recording.step
 
     @property
     def _has_levels(self) -> bool:
@@ -424,7 +426,9 @@ def _scores(
         )
         for at in ends
     )
-    return (after - before) / unit
+    after -= before
+    after /= unit
+    return after
 
 
 def _sandwich(chunk: Chunk, *rules: Any) -> Sandwich:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from cytweedie.progress import Setting
 from cytweedie.results import tables
 from cytweedie.results.fit import Fit
 from cytweedie.results.tables import normal_score
+from cytweedie.solver.problem import threads_for
 from cytweedie.solver.solve import ProfilePoint
 
 
@@ -233,7 +235,8 @@ class Profile:
         drop = self._drop(level, self._is_robust(robust))
         if drop == DROP_95 and not self._is_robust_by_default:  # the search has solved it
             return self._interval_95
-        self._search.refine(drop)
+        with nullcontext() if self.fit is None else threads_for(self.fit._coefficients.design):
+            self._search.refine(drop)
         return self._interval_at(drop, level)
 
     @cached_property

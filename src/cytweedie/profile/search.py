@@ -200,9 +200,10 @@ class Search:
             if powers := self.sketched(self.best.loglik - drop - WELL_BELOW):
                 self.add(powers, LOOSE)
 
-    def _walk(self, drop: float) -> None:
+    def _walk(self, drop: float, top: float = -math.inf) -> None:
+        """As `extend`, but it leaves the sketches, and may expect the best to reach `top`."""
         while True:
-            floor, wanted = self.best.loglik - drop - WELL_BELOW, []
+            floor, wanted = max(self.best.loglik, top) - drop - WELL_BELOW, []
             for end, side in ((self.points[0], -1), (self.points[-1], 1)):
                 if not (end.failure or (end.slope * side < 0 and end.loglik < floor)):
                     wanted += [p for p in self.region.grid[::side] if (p - end.p) * side > 0][:1]
@@ -214,12 +215,15 @@ class Search:
         """Fit until the peaks are found, and where the profile is `drop` below the highest."""
         if self.likelihood is None:
             return
-        self._walk(drop)
+        self._walk(drop, (self.best.loglik + self._predicted_peak()[0]) / 2)
         most = len(self.points) + MOST_FITS
         for rounds in range(MOST_ROUNDS):
             if rounds >= SMOOTH_ROUNDS:
                 self._refit_at_jumps()
             powers = self._wanted(drop)
+            if not powers and (n_points := len(self.points)):  # the peak may have fallen short
+                self._walk(drop)
+                powers = self._wanted(drop) if len(self.points) > n_points else []
             if not powers or len(self.points) + len(powers) > most:
                 break
             # A slope errs by about the tolerance, which at first need only be small beside the
@@ -336,10 +340,16 @@ class Search:
         near = [x for x in self.converged if abs(x.p - best.p) < NARROW and self._is_stationary(x)]
         return min(near, key=_newton_distance, default=best)
 
+    def _predicted_peak(self) -> tuple[float, float]:
+        """Its height and its power."""
+        peaks = [(x.loglik(x.peak), x.p(x.peak)) for x in self.segments if x.peak is not None]
+        return max([(self.best.loglik, self.best.p), *peaks])
+
     def predicted_maximum(self) -> tuple[float, float]:
         """Where the segments are highest, and the information at the nearest fit."""
-        peaks = [(x.loglik(x.peak), x.p(x.peak)) for x in self.segments if x.peak is not None]
-        _, p = max([(self.best.loglik, self.best.p), *peaks])
+        if self.points[0].slope < 0 or self.points[-1].slope > 0:
+            self._walk(-WELL_BELOW)
+        _, p = self._predicted_peak()
         return p, abs(min(self.converged, key=lambda point: abs(point.p - p)).curvature)
 
     def above(self, level: float) -> list[tuple[float, float]]:

@@ -181,9 +181,7 @@ class SharedPower:
         """At the maximum that the scan predicts, and again where the correction moves it."""
         n_responses, before = sum(self.members.included), math.nan
         for _ in range(MOST_MEASUREMENTS):
-            search = Search(self, region).scan()
-            search.extend(DROP_95)
-            p, information = search.predicted_maximum()
+            p, information = Search(self, region).scan().predicted_maximum()
             if abs(p - before) ** 2 * information < 1 or abs(p - before) < 0.01:
                 return
             if TYPICAL_BIAS * n_responses < MATERIAL / 2 * math.sqrt(information):

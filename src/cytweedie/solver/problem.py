@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from cytweedie._kernels.threads import serial_blas
 from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.design import Design
 from cytweedie.display import listing
@@ -38,6 +40,8 @@ DROWNED = 1e-9
 # These limits keep a factorisation under a second, and one answer of a pass under 128 MB.
 MOST_DISPERSION_COEFFICIENTS = 2000
 MOST_CROSS_PRODUCTS = 1 << 24
+SHARED_BY_BLAS = 16  # coefficients; with fewer, OpenBLAS leaves its threads asleep
+WORTH_BLAS_THREADS = 1e9  # multiplications in a factorisation, or about 20 ms
 
 
 @dataclass(frozen=True)
@@ -499,6 +503,15 @@ def _constant_columns(design: Design, layout: GramLayout) -> Indices:
     groups = [slice(0, 1), *map(layout.cells, range(len(design.categories)))]
     whole = next((group for group in groups if coded[group].all()), slice(0, 0))
     return np.arange(whole.start, whole.stop)
+
+
+def threads_for(design: Design) -> AbstractContextManager[None]:
+    """In which to fit it. BLAS keeps its own threads only where they would pay."""
+    size = len(design.names)
+    if size < SHARED_BY_BLAS:
+        return nullcontext()
+    levels = max((len(category.labels) for category in design.categories), default=0)
+    return serial_blas if size * (size - levels) ** 2 < WORTH_BLAS_THREADS else nullcontext()
 
 
 class Model:

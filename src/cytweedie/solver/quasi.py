@@ -71,7 +71,7 @@ def quasi_penalties(problem: Problem, point: ProfilePoint) -> QuasiPenalties | N
     rho = point.components.theta[len(gamma) :]
     for rounds in range(MAX_ROUNDS):
         theta = np.concatenate([gamma + log_ratio * form.constant, rho])
-        trial = JointTrial(problem, point.p, fit.beta, theta, Goal(None, True, 1e-5))
+        trial = JointTrial(problem, point.p, fit.beta, theta, Goal(None, True, 1e-3))
         advance(problem, [trial], form.linear)
         fit, edf = converged(trial.point()), float(trial.leverages @ form.constant)
         assert fit.components is not None
@@ -80,7 +80,7 @@ def quasi_penalties(problem: Problem, point: ProfilePoint) -> QuasiPenalties | N
         change = math.log(phi) - point.log_phi - log_ratio
         if not rounds and math.expm1(change) * (edf - problem.n_unpenalised) / root < MATERIAL:
             return None
-        if abs(change) < 1e-3:
+        if abs(change) < 0.01:  # a tenth of that phi's own error under heavy tails, at the most
             break
         log_ratio += change
     greatest = _greatest_rho(problem.settled(theta), fit, trial.phi)
@@ -121,4 +121,4 @@ def _squares(
     mu, shares = linear.means(chunk, raw), linear.means(chunk, population) ** -p
     shares *= 1 if chunk.frequencies is None else chunk.frequencies
     squares = (chunk.y - mu) ** 2 * (1 if chunk.weights is None else chunk.weights)
-    return np.array([squares @ shares, mu**p @ shares])
+    return np.array([(squares * shares).sum(), (mu**p * shares).sum()])  # BLAS's threads would spin

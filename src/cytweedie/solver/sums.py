@@ -39,12 +39,12 @@ def link_name(k: float) -> str:
     return next((name for name, value in NAMED_LINKS.items() if value == k), f"mu^{k:g}")
 
 
-def inverse_link(eta: Floats, k: float) -> Floats:
+def inverse_link(eta: Floats, k: float, out: Floats | None = None) -> Floats:
     """NaN where no mean has this linear predictor, except under the identity link."""
     if k == 1:
         return eta
     with np.errstate(over="ignore", divide="ignore"):
-        return np.exp(eta) if k == 0 else np.where(eta < 0, np.nan, np.abs(eta) ** (1 / k))
+        return np.exp(eta, out) if k == 0 else np.where(eta < 0, np.nan, np.abs(eta) ** (1 / k))
 
 
 Indices: TypeAlias = NDArray[np.intp]
@@ -185,7 +185,8 @@ class LinearPredictor:
         return Request(kind, p, self.layout.size, raw)
 
     def means(self, chunk: Chunk, raw: Floats) -> Floats:
-        return inverse_link(self.evaluate(chunk.columns, chunk.offset, raw), self.link)
+        eta = self.evaluate(chunk.columns, chunk.offset, raw)
+        return inverse_link(eta, self.link, out=eta)
 
     def matrix(self, columns: Columns, centred: bool = True) -> Any:
         """The raw columns as a sparse matrix."""

@@ -166,6 +166,9 @@ cdef void mean_terms(
         value = mass[i] * vexp(exponent)
         scale[i] = value if exponent < LARGEST_EXPONENT else NAN
     add_deviance(r, p, log_mu, scale, delta, scalars, deviances)
+    if request.kind == DEVIANCE_ALONE:
+        scalars[4] += weighted_sum(n, scale, NULL)
+        return
     for i in range(n):
         terms.score[i] = scale[i] * delta[i] * slope[i]
         terms.score_slope[i] = -log_mu[i] * terms.score[i]
@@ -216,8 +219,8 @@ cdef void add_design_sums(
             terms.weight[i] = terms.score[i] * terms.score[i]
         for i in range(0 if r.frequency == NULL else n):
             terms.weight[i] /= r.frequency[i]
-    sums[4] += weighted_sum(n, terms.weight, NULL)
     if request.kind != DEVIANCE_ALONE:
+        sums[4] += weighted_sum(n, terms.weight, NULL)
         add_products(x, terms.score, terms.score_slope, terms.weight, sums + <int>SCALARS)
 
 
@@ -302,14 +305,22 @@ cdef void lattice(double p, Py_ssize_t first, double step, int n, double* out) n
 
 
 cdef void correlate(
-    int n_bins, const double* histogram, int n_shifts, const double* values, double* out
+    int n_bins, const double* histogram, int n_shifts, const double* values, Output out
 ) noexcept nogil:
     """out[k] += sum over j of histogram[j] values[j + k]: every phi at once."""
-    cdef int j, k
-    for j in range(n_bins):
-        if histogram[j] != 0:
-            for k in range(n_shifts):
-                out[k] += histogram[j] * values[j + k]
+    cdef const double* rows[4]
+    cdef double[4] counts
+    cdef Py_ssize_t j = 0, k
+    while j < n_bins:
+        for k in range(4):  # filled bins at a time, which spares most reads and writes of `out`
+            while j < n_bins and histogram[j] == 0:
+                j += 1
+            rows[k], counts[k] = values + min(j, n_bins - 1), histogram[j] if j < n_bins else 0.
+            j += 1
+        for k in range(n_shifts):
+            out[k] += (counts[0] * rows[0][k] + counts[1] * rows[1][k]) + (
+                counts[2] * rows[2][k] + counts[3] * rows[3][k]
+            )
 
 
 include "joint.pxi"

@@ -152,22 +152,37 @@ cdef inline const double* coefficients_of(Workspace* w, int cell) noexcept nogil
     return w.table.pool + start
 
 
+cdef inline bint read_cubics(
+    const Table* table, int n, const int32_t* cells, const double* z4, Output cubic
+) noexcept nogil:
+    """False if some cell has yet to be built. With no call in it, the loop stays in registers."""
+    cdef const int32_t* starts = table.starts
+    cdef const double* pool = table.pool
+    cdef const double* c
+    cdef Py_ssize_t i, k, start, unbuilt = 0
+    for i in range(n):
+        start = starts[cells[i]]
+        unbuilt |= start - 1
+        c = pool + start
+        for k in range(4 // QUARTET):
+            (<Quartet*>&cubic[4 * i])[k] = quartet(c, k) + z4[i] * (
+                quartet(c + 4, k) + z4[i] * quartet(c + 8, k)
+            )
+    return unbuilt >= 0
+
+
 cdef void read_lines(
     Workspace* w, int n, const int32_t* cells, const double* z, Output out
 ) noexcept nogil:
     """In the two stages of `read_patches`."""
     cdef double[4 * BLOCK] cubic
-    cdef const double* c
     cdef Py_ssize_t i
-    cdef int k
     for i in range(n):
         out[i] = (z[i] * z[i]) * (z[i] * z[i])
-    for i in range(n):
-        c = coefficients_of(w, cells[i])
-        for k in range(4 // QUARTET):
-            (<Quartet*>&cubic[4 * i])[k] = quartet(c, k) + out[i] * (
-                quartet(c + 4, k) + out[i] * quartet(c + 8, k)
-            )
+    if not read_cubics(&w.table, n, cells, out, cubic):
+        for i in range(n):
+            coefficients_of(w, cells[i])
+        read_cubics(&w.table, n, cells, out, cubic)
     for i in range(n):
         out[i] = cubic_at(&cubic[4 * i], z[i])
 
