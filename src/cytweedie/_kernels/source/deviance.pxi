@@ -9,6 +9,8 @@
 # Vector loops leave rows outside these bounds to the scalar functions, which work in logs.
 cdef const double ORDINARY = 1e70
 cdef const double ORDINARY_EXPONENT = 230.0
+cdef enum:
+    AHEAD = 16  # rows between requests to memory; more at once would fill its queue
 
 
 cdef inline bint is_ordinary(double x) noexcept nogil:
@@ -151,8 +153,15 @@ cdef void mean_powers(const Block* b, double factor, Output log_mu, Output out) 
     cdef const double* mu = b.mu
     cdef const double* p = b.p
     cdef double exponent, power
-    cdef Py_ssize_t i
-    for i in range(b.n):
+    cdef Py_ssize_t i, k, line, whole = b.n // AHEAD * AHEAD
+    # A block is too short for the processor to see what is read next, so it is told meanwhile.
+    for k in range(whole // AHEAD):
+        for line in range(AHEAD // WIDEST):
+            prefetch(b.y + k * AHEAD + line * WIDEST)
+            prefetch(mu + BLOCK + k * AHEAD + line * WIDEST)
+        for i in range(AHEAD):
+            log_mu[k * AHEAD + i] = vlog(mu[k * AHEAD + i])
+    for i in range(whole, b.n):
         log_mu[i] = vlog(mu[i])
     for i in range(b.n):
         exponent = (2 - p[i]) * log_mu[i]
