@@ -10,6 +10,7 @@ import numpy as np
 from scipy import interpolate, optimize
 
 import cytweedie as tw
+from cytweedie._kernels.messages import Request
 from cytweedie._kernels.requests import SCALARS, Sum
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.likelihood import ModelLikelihood
@@ -17,7 +18,6 @@ from cytweedie.profile.result import DROP_95
 from cytweedie.profile.search import Region, Search
 from cytweedie.profile.segment import HermiteSegment, PowerTransform
 from cytweedie.solver.solve import LOOSE, TIGHT, Start, optimise
-from cytweedie.solver.sums import Request
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(500, 4))

@@ -21,7 +21,6 @@ import pandas as pd
 from scipy import linalg
 
 from cytweedie._kernels.threads import serial_blas
-
 from cytweedie.data.chunk import Floats
 from cytweedie.design.saved_values import check
 

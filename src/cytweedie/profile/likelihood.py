@@ -343,7 +343,7 @@ class ModelLikelihood:
 
     def step_along_tangent(self, point: ProfilePoint, step: float) -> Parameters:
         raw = self.problem.active.to_raw(point.beta + step * point.beta_slope)
-        at = Parameters(raw, math.exp(point.log_phi + step * point.gamma_slope[0]), point.p + step)
+        at = Parameters(raw, math.exp(point.log_phi + step * point.log_phi_slope), point.p + step)
         own, components = self.problem.dispersion, point.components
         if own is None or components is None:
             return at

@@ -23,7 +23,8 @@ from cytweedie.profile.search import Region
 from cytweedie.profile.shared import Members, SharedPower
 from cytweedie.progress import Setting
 from cytweedie.results.build import COVARIANCES
-from cytweedie.results.fit import Fit, normal_score
+from cytweedie.results.covariance import normal_score
+from cytweedie.results.fit import Fit
 from cytweedie.results.score_tests import score_test
 from cytweedie.results.tables import NO_TEST, table_of_tests
 from cytweedie.solver.sums import link_exponent

@@ -27,7 +27,7 @@ from cytweedie.profile.refitted import profile_refitted
 from cytweedie.profile.result import Profile
 from cytweedie.progress import Progress, Setting
 from cytweedie.solver.problem import Model, Problem
-from cytweedie.solver.solve import EXACT_FIT
+from cytweedie.solver.trial import EXACT_FIT
 
 
 class DispersionFit(NamedTuple):

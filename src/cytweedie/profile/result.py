@@ -25,8 +25,8 @@ from cytweedie.profile.search import ANCHORS, ANCHORS_WITHOUT_ZEROS, RIVAL, Sear
 from cytweedie.profile.segment import NARROW
 from cytweedie.progress import Setting
 from cytweedie.results import tables
+from cytweedie.results.covariance import normal_score
 from cytweedie.results.fit import Fit
-from cytweedie.results.tables import normal_score
 from cytweedie.solver.problem import threads_for
 from cytweedie.solver.solve import ProfilePoint
 

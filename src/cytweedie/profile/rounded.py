@@ -17,9 +17,9 @@ from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
 from cytweedie.progress import tick
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.solve import EXACT_FIT, LARGEST_LOG_PHI, ProfilePoint, start_from
+from cytweedie.solver.solve import ProfilePoint, start_from
 from cytweedie.solver.sums import LinearPredictor, slices
-from cytweedie.solver.trial import MAX_STEPS, BracketedNewton
+from cytweedie.solver.trial import EXACT_FIT, LARGEST_LOG_PHI, MAX_STEPS, BracketedNewton
 
 # Differences err by the square of this step, and by the kernel's 1e-10 over that square.
 STEP = 1e-3
@@ -226,8 +226,8 @@ class RoundedDispersion:
                     loglik=peak.height,
                     slope=(after - before) / (2 * step) + by_sp * peak.step,
                     curvature=(after - 2 * peak.value + before) / step**2 + by_sp * follow,
-                    gamma=np.array([peak.s + peak.step]),
-                    gamma_slope=np.array([drift + follow]),
+                    log_phi=peak.s + peak.step,
+                    log_phi_slope=drift + follow,
                 )
             )
         return points

@@ -21,6 +21,7 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 
 from cytweedie._kernels import passes
+from cytweedie._kernels.messages import Request
 from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.rounded import SPIKY_POWER, STEP, RoundedDispersion, log_variances
@@ -36,7 +37,7 @@ from cytweedie.solver.solve import (
     fit_powers,
     interpolate,
 )
-from cytweedie.solver.sums import LinearPredictor, Request, slices
+from cytweedie.solver.sums import LinearPredictor, slices
 
 MAX_ROUNDS = 30  # each gains a digit or more
 # The slopes of such differences place the maximum to about 1e-5. Their curvature magnifies the
@@ -162,7 +163,7 @@ class RoundedJointFit:
             beta_slope=slope.beta,
             slope=(after.loglik - before.loglik) / (2 * step),
             curvature=(after.loglik - 2 * at.loglik + before.loglik) / step**2,
-            gamma_slope=average[None] @ slope.theta[: len(slope.working)],
+            log_phi_slope=float(average @ slope.theta[: len(slope.working)]),
             components=at.components._replace(slope=slope.theta, working=working),
         )
 
@@ -244,7 +245,7 @@ class RoundedJointFit:
         point = replace(
             means,
             loglik=criterion,
-            gamma=form.average[None] @ gamma,
+            log_phi=float(form.average @ gamma),
             sharpness=math.nan,  # rounding has smoothed away the spikes that this would show
             components=Components(theta, 0 * theta, covariance, loglik),
         )
@@ -259,7 +260,7 @@ class RoundedJointFit:
         self, means: ProfilePoint, start: float, edf: float, tolerance: float
     ) -> tuple[Floats, Floats]:
         search = RoundedDispersion(self.problem, self.merged, self.recording, edf)
-        known = replace(means, gamma=np.array([start]), gamma_slope=np.zeros(1))
+        known = replace(means, log_phi=start, log_phi_slope=0.0)
         peaks = search.climb([means], [known], tolerance)
         if not peaks:
             raise _Unsettled("the search for phi did not settle")

@@ -301,8 +301,8 @@ class IntegratedFit:
             loglik=at.value + decrement / 2,
             slope=float(at.gradient @ tangent),
             curvature=float(at.hessian[-1] @ tangent),
-            gamma=form.average[None] @ theta[:q],
-            gamma_slope=form.average[None] @ slope[:q],
+            log_phi=float(form.average @ theta[:q]),
+            log_phi_slope=float(form.average @ slope[:q]),
             components=Components(theta, slope, *means.components[2:]),
         )
 

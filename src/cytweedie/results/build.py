@@ -15,8 +15,9 @@ from cytweedie.results.covariance import Covariance
 from cytweedie.results.fit import Fit
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.problem import Problem, RemainingRows
-from cytweedie.solver.solve import EXACT_FIT, ProfilePoint
+from cytweedie.solver.solve import ProfilePoint
 from cytweedie.solver.sums import DataSummary, LinearPredictor
+from cytweedie.solver.trial import EXACT_FIT
 
 COVARIANCES = ("pearson", "ml", "robust")
 SANDWICHES = {"robust": (Sum.SQUARED_SCORE, Sum.OBSERVED), "cluster": (Sum.OBSERVED,)}

@@ -11,7 +11,10 @@ from scipy import sparse, special
 from scipy.linalg import lapack
 
 from cytweedie.data.chunk import Floats
+from cytweedie.display import listing
 from cytweedie.solver.arrowhead import ALIASED, ArrowheadFactor, ArrowheadMatrix
+from cytweedie.solver.problem import CoefficientMap
+from cytweedie.solver.sums import FEW_LEVELS
 
 NUMBERS_AT_ONCE = 1 << 20  # 8 MB of working space
 # Picking out one entry of a matrix costs about this many of a matrix product's operations.
@@ -249,3 +252,32 @@ def _padded(x: sparse.csr_array) -> tuple[np.ndarray, Floats]:
     index, value = np.zeros(filled.shape, np.intp), np.zeros(filled.shape)
     index[filled], value[filled] = x.indices, x.data
     return index, value
+
+
+def normal_score(level: float) -> float:
+    """Half the width of a central normal interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+    return float(-special.ndtri((1 - level) / 2))
+
+
+def standard_errors(coefficients: CoefficientMap, covariance: Covariance) -> Floats:
+    """Those of `CoefficientMap.of_remaining_rows`."""
+    inner, to_user = covariance.inner, coefficients.of_remaining_rows
+    if len(inner.cross) or covariance.shortfall is not None or len(inner.corner) > FEW_LEVELS:
+        return np.sqrt(covariance.variances(coefficients.matrix()[:, coefficients.raw]))
+    # For so few, making sparse matrices would take longer than the fit did.
+    return np.sqrt(np.fmax(to_user(to_user(inner.corner).T).diagonal(), 0))
+
+
+def notes(coefficients: CoefficientMap, covariance: Covariance) -> list[str]:
+    """On each coefficient that has no estimate, or no error."""
+    found = coefficients.notes()
+    if covariance.shortfall is not None:
+        unknown = np.flatnonzero(np.isnan(standard_errors(coefficients, covariance)))
+        if names := [coefficients.design.names[k] for k in unknown]:
+            found.append(
+                f"The standard errors of {listing(names)} are NaN: {TOO_FEW_CLUSTERS}. In place "
+                "of a fixed effect for each cluster, use re()."
+            )
+    return found

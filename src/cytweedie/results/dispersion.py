@@ -14,7 +14,7 @@ from cytweedie.display import Table
 from cytweedie.distribution.density import logpdf
 from cytweedie.distribution.recording import Recording
 from cytweedie.results import tables
-from cytweedie.results.covariance import Covariance
+from cytweedie.results.covariance import Covariance, normal_score, standard_errors
 from cytweedie.solver.problem import CoefficientMap
 
 STEP = 1e-4  # of a central difference in log phi, which then errs by about 1e-8
@@ -53,13 +53,13 @@ class Dispersion:
 
     @cached_property
     def coef_se(self) -> Floats:
-        errors = tables.standard_errors(self._coefficients, self._covariance)
+        errors = standard_errors(self._coefficients, self._covariance)
         return np.where(np.isfinite(self.coef), errors, np.nan)
 
     def table(self, level: float = 0.95) -> Table:
         """As `Fit.table`. A relativity multiplies phi."""
         estimates = (self._coefficients, self._gamma, self._covariance, None)
-        table = tables.coefficient_table(*estimates, tables.normal_score(level))
+        table = tables.coefficient_table(*estimates, normal_score(level))
         del table["exposure"]
         return table
 

@@ -19,9 +19,9 @@ from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Result, Seed
 from cytweedie.results import storage, tables
-from cytweedie.results.covariance import Covariance
+from cytweedie.results.covariance import Covariance, normal_score, notes, standard_errors
 from cytweedie.results.prediction import Parameters, Predictor
-from cytweedie.results.tables import TermEstimate, normal_score
+from cytweedie.results.tables import TermEstimate
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.problem import CoefficientMap
 from cytweedie.solver.sums import link_name
@@ -165,7 +165,7 @@ class Fit:
 
     @cached_property
     def coef_se(self) -> Floats:
-        errors = tables.standard_errors(self._coefficients, self._covariance)
+        errors = standard_errors(self._coefficients, self._covariance)
         return np.where(np.isfinite(self.coef), errors, np.nan)
 
     @property
@@ -241,11 +241,11 @@ class Fit:
         return plot_term(*estimates, name, normal_score(level), ax)
 
     def _notes(self) -> list[str]:
-        notes = tables.notes(self._coefficients, self._covariance)
+        found = notes(self._coefficients, self._covariance)
         if self.dispersion is not None:
-            of_phi = tables.notes(self.dispersion._coefficients, self.dispersion._covariance)
-            notes += [f"In the dispersion model: {note}" for note in of_phi]
-        return notes
+            of_phi = notes(self.dispersion._coefficients, self.dispersion._covariance)
+            found += [f"In the dispersion model: {note}" for note in of_phi]
+        return found
 
     def _brief(self) -> tuple[dict[str, str], Table]:
         """For summaries: a line for each of a richer model's parts, and the other coefficients."""

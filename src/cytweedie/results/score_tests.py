@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from cytweedie._kernels.messages import DesignSums
 from cytweedie._kernels.requests import Sum
 from cytweedie.design import Design
 from cytweedie.design.encoding import INTERCEPT, Product
@@ -22,8 +23,9 @@ from cytweedie.display import Table
 from cytweedie.errors import ConvergenceError, NotEstimableError
 from cytweedie.results.tables import table_of_tests, wald
 from cytweedie.solver.problem import Model, Penalty, Problem
-from cytweedie.solver.solve import EXACT_FIT, ProfilePoint, converged, fit_powers
-from cytweedie.solver.sums import DesignSums, GramLayout
+from cytweedie.solver.solve import ProfilePoint, converged, fit_powers
+from cytweedie.solver.sums import GramLayout
+from cytweedie.solver.trial import EXACT_FIT
 
 Effect = frozenset[str]  # the factors of a main effect or an interaction; none for the constant
 # Estimates the penalties and the rows' dispersions at a power, and holds them there.

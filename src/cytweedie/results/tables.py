@@ -8,22 +8,20 @@ from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from cytweedie.data.chunk import Floats
 from cytweedie.design import Design
-from cytweedie.display import Table, listing
+from cytweedie.display import Table
 from cytweedie.results.covariance import (
     MOST_SHORTFALL,
     NEGLIGIBLE_SHORTFALL,
-    TOO_FEW_CLUSTERS,
     Covariance,
     critical_values,
     freedom,
     p_values,
+    standard_errors,
 )
 from cytweedie.solver.problem import CoefficientMap
-from cytweedie.solver.sums import FEW_LEVELS
 
 # A coefficient's name or a cell's label, a remark on it, a value and its standard error.
 Row = tuple[str, str, float, float]
@@ -37,34 +35,6 @@ class TermEstimate(NamedTuple):
 
     edf: float
     variance: float  # of the levels' effects; 0 for a smooth
-
-
-def normal_score(level: float) -> float:
-    """Half the width of a central normal interval."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-    return float(-special.ndtri((1 - level) / 2))
-
-
-def standard_errors(coefficients: CoefficientMap, covariance: Covariance) -> Floats:
-    """Those of `CoefficientMap.of_remaining_rows`."""
-    inner, to_user = covariance.inner, coefficients.of_remaining_rows
-    if len(inner.cross) or covariance.shortfall is not None or len(inner.corner) > FEW_LEVELS:
-        return np.sqrt(covariance.variances(coefficients.matrix()[:, coefficients.raw]))
-    # For so few, making sparse matrices would take longer than the fit did.
-    return np.sqrt(np.fmax(to_user(to_user(inner.corner).T).diagonal(), 0))
-
-
-def notes(coefficients: CoefficientMap, covariance: Covariance) -> list[str]:
-    found = coefficients.notes()
-    if covariance.shortfall is not None:
-        unknown = np.flatnonzero(np.isnan(standard_errors(coefficients, covariance)))
-        if names := [coefficients.design.names[k] for k in unknown]:
-            found.append(
-                f"The standard errors of {listing(names)} are NaN: {TOO_FEW_CLUSTERS}. In place "
-                "of a fixed effect for each cluster, use re()."
-            )
-    return found
 
 
 def _base_levels(coefficients: CoefficientMap) -> dict[int, str]:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cytweedie._kernels.messages import Jet
 from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.distribution.density import logpdf
 from cytweedie.distribution.derivatives import loglik_derivatives
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import LOOSE, Determinant, ProfilePoint, Start, optimise
-from cytweedie.solver.sums import FEW_LEVELS, Jet
+from cytweedie.solver.sums import FEW_LEVELS
 
 
 def less(point: ProfilePoint, half: Determinant) -> ProfilePoint:

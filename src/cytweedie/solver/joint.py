@@ -19,14 +19,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from cytweedie._kernels.messages import DesignSums, Jet, Request
 from cytweedie._kernels.requests import SCALARS, Sum
 from cytweedie.data.chunk import Floats
 from cytweedie.errors import NotEstimableError
 from cytweedie.solver.problem import Penalty, Problem
 from cytweedie.solver.reml import AT_BOUND, Determinants, WorkingModel
 from cytweedie.solver.solve import (
-    EXACT_FIT,
-    LARGEST_LOG_PHI,
     Components,
     ProfilePoint,
     Start,
@@ -36,8 +35,13 @@ from cytweedie.solver.solve import (
     optimise,
     start_from,
 )
-from cytweedie.solver.sums import DesignSums, Jet, Request
-from cytweedie.solver.trial import NORMALISERS, UNIMODAL_POWER, MeanSearch
+from cytweedie.solver.trial import (
+    EXACT_FIT,
+    LARGEST_LOG_PHI,
+    NORMALISERS,
+    UNIMODAL_POWER,
+    MeanSearch,
+)
 
 MAX_ROUNDS = 100  # ten times what a cold start on the real data in the tests needs
 # The likelihood is near enough to a quadratic in the coefficients over this mean square change in
@@ -400,8 +404,8 @@ class JointTrial:
             pearson=self.sums.pearson,
             log_determinant=self.mean.factor.log_determinant(),
             loglik=value,
-            gamma=average[None] @ move.gamma,
-            gamma_slope=average[None] @ newton.slope[:q],
+            log_phi=float(average @ move.gamma),
+            log_phi_slope=float(average @ newton.slope[:q]),
             sharpness=1 / float(average @ covariance @ average),
             components=Components(theta, newton.slope, covariance, loglik),
         )

@@ -9,17 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cytweedie._kernels.messages import DesignSums, Jet, Request
 from cytweedie._kernels.requests import CONSTANT_LANE, SCALARS, Sum
 from cytweedie.data.chunk import Chunk, Floats, Rows
-from cytweedie.solver.sums import (
-    ActiveColumns,
-    DataSummary,
-    DesignSums,
-    Indices,
-    Jet,
-    LinearPredictor,
-    Request,
-)
+from cytweedie.solver.sums import ActiveColumns, DataSummary, Indices, LinearPredictor
 
 
 class GammaDerivatives(NamedTuple):

@@ -6,25 +6,22 @@ import bisect
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cytweedie._kernels.messages import Jet
 from cytweedie.data.chunk import Chunk, Floats, MemoryRows
 from cytweedie.errors import ConvergenceError
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.sums import Jet, LinearPredictor, summarise
+from cytweedie.solver.sums import LinearPredictor, summarise
 from cytweedie.solver.trial import (
-    EXACT_FIT,
-    LARGEST_LOG_PHI,
     HeldMeans,
     MeanSearch,
     Trial,
     run_trials,
 )
-
-__all__ = ["EXACT_FIT", "LARGEST_LOG_PHI"]
 
 # Twice the log-likelihood still to gain before the last Newton step, which about squares it.
 TIGHT = 1e-8
@@ -32,9 +29,6 @@ LOOSE = 1e-4  # the same for the scan's fits, which only have to place the next 
 SKETCHY = 4.0  # and for a sketch, which only has to show that a power is far out
 MOST_SUMS = 1 << 24  # doubles that one pass may return: 128 MB
 MOST_TRIALS = 40  # in one pass, so that a task is short enough for Ctrl-C
-
-
-UNKNOWN = np.full(1, np.nan)
 
 
 class Start(NamedTuple):
@@ -102,17 +96,12 @@ class ProfilePoint:
     loglik: float = math.nan
     slope: float = math.nan
     curvature: float = math.nan
-    gamma: Floats = field(default_factory=lambda: UNKNOWN)  # log phi, or the rows' mean of it
-    gamma_slope: Floats = field(default_factory=lambda: UNKNOWN)
+    log_phi: float = math.nan  # at weight 1; the rows' mean if it varies
+    log_phi_slope: float = math.nan
     sharpness: float = math.nan  # the information on log phi
     components: Components | None = None
     determinant: Determinant | None = None  # what the adjustment has taken off
     is_sketch: bool = False  # whether it errs upwards, with the means of another power
-
-    @property
-    def log_phi(self) -> float:
-        """Of a row with weight 1."""
-        return float(self.gamma[0])
 
     @property
     def working_log_phi(self) -> float:
@@ -153,7 +142,7 @@ def sketch(
     adjustment: Adjustment,
 ) -> list[ProfilePoint]:
     """The profile from above, with the means of `source`. Where those cannot serve, it fails."""
-    raw, slope = problem.active.to_raw(source.beta), float(source.gamma_slope[0])
+    raw, slope = problem.active.to_raw(source.beta), source.log_phi_slope
     trials = [
         Trial(
             HeldMeans(problem, p, source, raw),
@@ -205,7 +194,7 @@ def start_from(points: Sequence[ProfilePoint], p: float) -> Start:
     if not points:
         return Start(p)
     beta, log_phi = interpolate(
-        points, p, lambda x: (x.beta, x.beta_slope), lambda x: (x.log_phi, float(x.gamma_slope[0]))
+        points, p, lambda x: (x.beta, x.beta_slope), lambda x: (x.log_phi, x.log_phi_slope)
     )
     return Start(p, beta, log_phi if math.isfinite(log_phi) else None)
 

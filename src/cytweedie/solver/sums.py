@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 
 from cytweedie._kernels import passes
 from cytweedie._kernels.interface import WIDEST
-from cytweedie._kernels.messages import DesignSums, Jet, Request
+from cytweedie._kernels.messages import Request
 from cytweedie._kernels.requests import CONSTANT_LANE, SCALARS, Sum
 from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.design import Design
 from cytweedie.progress import tick
 from cytweedie.solver.arrowhead import ArrowheadMatrix
 
-__all__ = ["DesignSums", "Jet"]
 NAMED_LINKS = {"log": 0.0, "identity": 1.0, "sqrt": 0.5, "inverse": -1.0}
 
 

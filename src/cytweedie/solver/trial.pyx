@@ -103,16 +103,8 @@ cdef class Trial:
         cdef double by_ss = n.ss - mean.deviance * precision, by_sp = n.sp + first
         cdef double slope = n.p - first + by_sp * mode.step
         cdef double curvature = n.pp - mean.deviance_curvature * precision - by_sp * by_sp / by_ss
-        log_phi, log_phi_slope = mode.evaluated_at + mode.step, -by_sp / by_ss
-        profile = (mode.loglik, slope, curvature)
-        return (*fitted, *profile, vector(log_phi), vector(log_phi_slope), -by_ss)
-
-
-cdef cnp.ndarray vector(double value):
-    cdef cnp.npy_intp size = 1
-    cdef cnp.ndarray array = cnp.PyArray_EMPTY(1, &size, cnp.NPY_DOUBLE, 0)
-    (<double*>cnp.PyArray_DATA(array))[0] = value
-    return array
+        log_phi = mode.evaluated_at + mode.step
+        return (*fitted, mode.loglik, slope, curvature, log_phi, -by_sp / by_ss, -by_ss)
 
 
 def run_trials(list trials, add_up, Py_ssize_t together):
