@@ -14,7 +14,7 @@ run_demo() {  # the interpreter, then arguments for pip
     rm -rf user
     "$python" -m venv user
     user/bin/pip install --quiet --only-binary numpy,scipy,pandas "$@"
-    user/bin/python source/examples/seattle_rain.py | grep '1.514485 to 1.568063'
+    user/bin/python source/examples/seattle_rain.py | grep 'uncorrected p = 1.541116'
     user/bin/python - <<'PYTHON'
 import importlib.resources, sys, numpy, scipy
 files = importlib.resources.files("cytweedie")

@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -219,3 +220,29 @@ for attempt in range(6):
 finished.set()
 """
     assert run_python(f"BUSY = {busy}" + code).split() == ["0"] * 6
+
+
+def test_many_short_jobs_start_no_more_threads_than_allowed(set_threads):
+    set_threads(3)
+    before = threading.active_count()
+    for _ in range(300):
+        threads.share(lambda is_caller: None, lambda: None, 3)
+    assert threading.active_count() <= before + 2
+
+
+def test_blas_gets_its_threads_back_after_fits_that_overlap():
+    def counts():
+        return [
+            x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"
+        ]
+
+    model = tw.GLM(
+        np.random.default_rng(0).normal(size=(500, 20)), tw.rvs(1, 1, 1.5, size=500, rng=0)
+    )
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = counts()
+        with threads.serial_blas:
+            assert 1 in counts()
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(model.fit, np.linspace(1.2, 1.8, 12)))
+        assert counts() == before

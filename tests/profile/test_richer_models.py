@@ -334,7 +334,9 @@ def test_heavy_tails_are_not_credited_to_random_levels(options):
     y = np.bincount(np.arange(len(n)).repeat(n), rng.lognormal(0, 1.8, n.sum()), len(n))
     data = {"y": y, "n": n, "g": np.arange(len(n)) // 50, "z": np.arange(len(n)) % 2}
     model, truth = F("y ~ re(g)", data, **options), F("y ~ 1", data, **options).profile()
-    profile, plain = model.profile(), model.profile(adjust=False)
+    with pytest.warns(tw.TweedieWarning, match="few positive rows each"):
+        profile = model.profile()
+    plain = model.profile(adjust=False)
     assert abs(profile.p - truth.p) < truth.robust_se / 2
     assert profile.fit.random_sd["re(g)"] < 0.6 * plain.fit.random_sd["re(g)"]
     assert model.fit(profile.p).random_sd == pytest.approx(profile.fit.random_sd, abs=0.02)

@@ -95,7 +95,8 @@ def test_models_and_profiles_cross_processes():
 def test_every_plain_field_is_saved():
     public = {field.name for field in dataclasses.fields(tw.Fit) if field.name[0] != "_"}
     assert public == {*storage.FIGURES, "recording", "dispersion"}
-    assert {field.name for field in dataclasses.fields(Recording)} == set(storage.RECORDING)
+    of_recording = {field.name for field in dataclasses.fields(Recording)}
+    assert of_recording == {*storage.RECORDING, "suspicion"}  # which only a profile's warning reads
 
 
 @pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")

@@ -2,7 +2,7 @@
 #
 # The observed information is used wherever it is positive definite, which under the log link is
 # always for p from 1 to 2; otherwise the expected one, as in Fisher scoring. A step that does not
-# lower the deviance is shortened by quadratic interpolation (Nocedal and Wright, 2006, section 3.5).
+# lower the deviance is shortened by quadratic interpolation (Nocedal and Wright, 2006, 3.5).
 
 MAX_PASSES = 200  # ten times what the hardest real data in the tests needs
 # Residuals this small beside the responses, squared, are rounding error.

@@ -7,6 +7,7 @@ cdef enum:
     HARMONICS = 24  # of a Fourier series, taken at a time
     MOST_HARMONICS = 16 * HARMONICS  # about the cost of one tail near p = 1
     MOST_STEPS = 200  # towards a latent mean; bisection alone would need 57
+    FIRST_STEPS = 64  # beyond which a power law's next correction is a billionth of its tail
     MOST_TAILS = 100000  # a sum of tails needs 16 for each step of standard deviation
 
 # Euler's transformation: the binomial average of the last twelve partial sums. It errs by 1e-11
@@ -103,18 +104,29 @@ cdef Moments moments_by_fourier(double mu, double phi, double p) noexcept nogil:
     return Moments(NAN, NAN, NAN)
 
 
-cdef Moments moments_by_tails(Workspace* w, double mu, double phi, double p) noexcept nogil:
-    """Sum the tails at the half steps, outwards from the whole number nearest to mu.
+cdef Moments moments_of_wide_law(Workspace* w, double mu, double phi, double p) noexcept nogil:
+    """Past the first steps its tail is smooth, so that rounding there moves the mean no further.
 
-    NaN if they reach too far for that.
+    The sum of the later tails is then their integral, with Euler and Maclaurin's first correction.
     """
+    cdef double bias = -split_mean(w, FIRST_STEPS, mu, phi, p, True).limited, tail = 0
+    cdef int k
+    for k in range(FIRST_STEPS):
+        tail = exp(tails(w, k + 0.5, mu, phi, p).log_sf)
+        bias += tail
+    bias += (exp(tails(w, FIRST_STEPS + 0.5, mu, phi, p).log_sf) - tail) / 24
+    return Moments(log(mu + bias), NAN, phi * exp(p * log(mu)))
+
+
+cdef Moments moments_by_tails(Workspace* w, double mu, double phi, double p) noexcept nogil:
+    """Sum the tails at the half steps, outwards from the whole number nearest to mu."""
     cdef double centre = rint(mu), first = 0, second = 0, term
     # Below half a step everything is relative to the first tail, which may underflow.
     cdef double unit = 0 if centre else tails(w, 0.5, mu, phi, p).log_sf
     cdef int k, side
     cdef double beyond = tails(w, centre + MOST_TAILS, mu, phi, p).log_sf - unit
-    if not (beyond < -20 and tails(w, centre - MOST_TAILS, mu, phi, p).log_cdf < -20):
-        return Moments(NAN, NAN, NAN)
+    if beyond > -20 or tails(w, centre - MOST_TAILS, mu, phi, p).log_cdf > -20:
+        return moments_of_wide_law(w, mu, phi, p)
     for side in range(-1, 2, 2):
         for k in range(MOST_TAILS):
             if side < 0:
@@ -157,8 +169,6 @@ cdef double log_latent_mean(
             break
         moments = recorded_moments(w, exp(at), phi, p)
         gap = moments.log_mean - log_mean
-        if gap != gap:
-            return NAN
         low, high = (low, at) if gap > 0 else (at, high)
         slope = moments.slope
         if slope != slope:
