@@ -187,8 +187,9 @@ def add_sums(chunk, layout, centres, double link, list requests, dispersion=None
     return total
 
 
-def named_answers(list requests, cnp.ndarray sums):
+def named_answers(list requests, total):
     """Cut what `add_sums` returns into `DesignSums`, a `Jet` or an array for each request."""
+    cdef cnp.ndarray sums = cnp.PyArray_FROM_OTF(total, cnp.NPY_DOUBLE, PLAIN)  # Dask may misalign
     cdef const double* x
     cdef Py_ssize_t start = 0, stop
     cdef int kind
