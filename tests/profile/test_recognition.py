@@ -182,3 +182,10 @@ def test_chance_ties_among_totals_are_no_sign_of_rounding():
 def test_one_significant_figure_is_not_one_step():
     y = np.array([float(f"{value:.0e}") for value in 3 * EXACT if value > 0.5])
     assert recording(np.where(y < 1, 0, y)).step == 0
+
+
+def test_a_minimum_that_few_rows_are_near_is_no_sign_of_a_detection_limit():
+    """It could not move p, and a second search would take many times as long as the first."""
+    amounts = tw.rvs(1000, 30, 1.5, size=200_000, rng=0)
+    amounts[:70] = np.r_[np.linspace(1e-5, 1.9e-5, 35), np.geomspace(2e-5, 5e-5, 35)]
+    assert recognise(tw.GLM(np.arange(len(amounts)), amounts)._model.rows).suspicion is None

@@ -17,6 +17,9 @@ from cytweedie.profile.tally import LOWEST, SLACK, Positives, Tally, common_step
 # The lowest k rows are compared with the next k. A Tweedie variable's look as abrupt as an edge
 # with a chance of about 0.75^k, so k is at least the first figure.
 FEWEST_AT_EDGE, MOST_AT_EDGE = 15, 30
+# Of the positive rows, within twice the lowest. Even at p = 1.9 a cut has removed only twelve times
+# as many, so fewer cannot move p enough to be worth a second search.
+EDGE_SHARE = 1e-3
 AT_MINIMUM = 5  # times the rows of any value just above it, in a heap at a threshold
 # A heap has this share of the positive rows, and exceeds what its neighbours imply by this much in
 # logs and by these standard errors. Pounds as whole kilograms give an excess of 0.4.
@@ -46,6 +49,9 @@ def _has_minimum(tally: Tally) -> bool:
 
 def _starts_abruptly(tally: Tally, n_positive: float) -> bool:
     """A Tweedie variable's lowest values thin out as a power of y. A cut leaves them dense."""
+    lowest = tally.values <= 2 * tally.values[0]
+    if not lowest.all() and tally.counts[lowest].sum() < EDGE_SHARE * n_positive:
+        return False
     values, counts = tally.take(slice(2 * MOST_AT_EDGE))
     if counts.max() > 1 and not (
         common_step(values[:8]) or is_multiple(values[1:], values[0]).any()
