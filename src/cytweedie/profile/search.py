@@ -229,7 +229,9 @@ class Search:
             # A slope errs by about the tolerance, which at first need only be small beside the
             # curvature: the peak will be fitted again, and the ends need just their values.
             close = min(PLAIN_PRECISION / 10 * abs(self.best.curvature), LOOSE / 2)
-            is_early = not rounds and not self._is_stationary(self.best)
+            # A rougher likelihood asks for less, so its first guess at the peak is often its last.
+            is_exact = self.precision == PLAIN_PRECISION or self.sketched()
+            is_early = is_exact and not rounds and not self._is_stationary(self.best)
             self.add(powers, close if is_early and close > TIGHT else TIGHT)
         best = self.maximum()
         is_found = self._is_stationary(best) or self.is_edge(best) or best is self._summit
