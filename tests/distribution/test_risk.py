@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from distribution.cases import RISKS, call, each, ordinary
 from distribution.tables import ROWS_FOR_A_TABLE, one_row, p_by_row, read, reference
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 from support import assert_close
 
 import cytweedie as tw
@@ -205,3 +205,15 @@ def test_dask(name):
     lazy = call(name, da.from_array(y, chunks=30), da.from_array(mu, chunks=30), phi, 1.5)
     assert isinstance(lazy, da.Array)
     assert_relative(lazy.compute(), call(name, y, mu, phi, 1.5))
+
+
+@pytest.mark.parametrize("p", 2 + np.geomspace(4e-16, 1e-12, 9))
+def test_a_limited_mean_just_above_the_gamma(p):
+    """With so small a shape a, the gamma's is y a E1(x) + 1 - exp(-x), at x = y a and mean 1."""
+    x = np.geomspace(1e-9, 1e-2, 20)
+    expected = x * special.exp1(x) - np.expm1(-x)
+    np.testing.assert_allclose(tw.limited_mean(x * 1e32, 1, 1e32, p), expected, rtol=1e-10)
+
+
+def test_a_subnormal_score_is_not_negative():
+    assert tw.crps(5e-324, 5e-324, 5e-324, 1.0010858701023317) >= 0

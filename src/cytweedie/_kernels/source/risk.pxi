@@ -165,7 +165,8 @@ cdef Split split_mean(
     # more with depth, since its integrand is level over that range.
     cdef double depth = t + w.log_q - larger(w.q * r, 0)
     if depth > (7 if for_limited else 20):
-        log_value = log_mean(w, p, LIMITED, t, w.q * r) - deviance
+        # Just above 2 the integrand dips below the sum's cut-off, and the gamma's path is as good.
+        log_value = log_mean(w, 2 if 2 < p < 2 + 2e-13 else p, LIMITED, t, w.q * r) - deviance
         log_value = log_add(log_value, log_shortfall(y, mu, phi, p) - larger(r, 0))
         return from_limited(times_exp(y, log_value), y, mu)
     # Where log_mean holds t back, y = mu and the excess is proportional to sqrt(x).
@@ -239,9 +240,10 @@ cdef double risk_measure(Workspace* w, const Block* b, Py_ssize_t i, double know
     cdef bint shared = b.same_p and b.total_rows >= CURVE_ROWS
     cdef double value = NAN
     if b.operation == CRPS:
-        return crps(
+        value = crps(
             w, y, mu, phi, p, shared, known if b.same_p else NAN, NAN if b.same_p else known
         )
+        return larger(value, 0)  # subnormal amounts can round below it
     if b.operation == TAIL_MEAN:
         if shared and b.same_y and p != 0 and mu > 0 and 0 < y < 1:
             value = read_curve(
