@@ -83,7 +83,7 @@ class Estimate:
 def choose_likelihood(problem: Problem, options: Options, p: float = 1.5) -> ModelLikelihood:
     """Before any adjustment."""
     _check_adjustable(problem, options, p)
-    design, recording = problem.coefficients.design, options.recording(problem.rows, p)
+    design, recording = problem.design, options.recording(problem.rows, p)
     if design.has_counts and options.method == "saddlepoint":
         raise ValueError("the joint likelihood of counts and amounts has no saddlepoint form")
     if recording.step and design.has_counts:
@@ -96,7 +96,7 @@ def choose_likelihood(problem: Problem, options: Options, p: float = 1.5) -> Mod
 
 def _is_penalised(problem: Problem) -> bool:
     """Then the likelihood is REML's, which has the adjustment in it."""
-    return bool(problem.coefficients.design.penalties)
+    return bool(problem.design.penalties)
 
 
 def _crowding(problem: Problem) -> float:
@@ -149,7 +149,7 @@ def _doubts_about_adjustment(problem: Problem, wanted: bool) -> list[str]:
 def _doubts_about_levels(likelihood: ModelLikelihood) -> list[str]:
     """With heavy tails, p was covered 90% of the time at 150 claims a level, and 80% at 15."""
     problem = likelihood.problem
-    levels = [len(x.labels) for x in problem.coefficients.design.categories if x.is_random]
+    levels = [len(x.labels) for x in problem.design.categories if x.is_random]
     if likelihood.quasi is None or problem.summary.positive > 20 * max(levels):
         return []
     return [
@@ -244,7 +244,7 @@ def estimate(problem: Problem, options: Options) -> Estimate:
 def _scan(
     likelihood: ModelLikelihood, options: Options, starts: Sequence[ProfilePoint] = ()
 ) -> Search:
-    problem, design = likelihood.problem, likelihood.problem.coefficients.design
+    problem, design = likelihood.problem, likelihood.problem.design
     from_middle = bool(likelihood.recording.step) or design.has_counts or problem.is_joint
     region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
     # On Dask, the passes that sketches add cost more than the fits that they spare.
@@ -302,7 +302,7 @@ def _artefact(problem: Problem, point: ProfilePoint) -> float:
     simulations, once it is 8% of the typical value.
     """
     summary = problem.summary
-    if point.p >= 1.5 or problem.coefficients.design.has_counts:
+    if point.p >= 1.5 or problem.design.has_counts:
         return 0.0
     recording = recognise(problem.rows)
     step = recording.steps(math.exp(summary.log_weight.total / summary.positive))
@@ -377,7 +377,7 @@ def build_profile(
     if inference and not at_boundary and point.curvature < 0:
         point = replace(point, curvature=likelihood.curvature(point, search.converged))
         se, sandwich = (-point.curvature) ** -0.5, likelihood.sandwich(point)
-    n_clusters = problem.coefficients.design.n_clusters
+    n_clusters = problem.design.n_clusters
     misfit = not n_clusters and is_misfit(sandwich, problem.summary.positive, point.p)
     misfit |= likelihood.quasi is not None and sandwich.squares > 1
     if misfit or sandwich.n_clusters:
@@ -409,7 +409,7 @@ def build_profile(
     if n_clusters and inference and not sandwich.n_clusters:
         doubts.append("The interval for p ignores the clusters, as there is no standard error.")
     irregularities = []
-    if not problem.coefficients.design.has_counts:  # whose likelihood has no rounded form
+    if not problem.design.has_counts:  # whose likelihood has no rounded form
         irregularities = doubts_about_recording(
             likelihood.recording,
             point.p,
@@ -452,6 +452,6 @@ def build_profile(
         _uncorrected=uncorrected or functools.partial(_textbook_p, problem, options),
         _doubts=(*doubts, *[SEVERAL_MAXIMA] * found.several_maxima),
         _sandwich=sandwich,
-        _has_weights=problem.coefficients.design.has_weights,
-        _has_dispersion_model=problem.coefficients.design.dispersion is not None,
+        _has_weights=problem.design.has_weights,
+        _has_dispersion_model=problem.design.dispersion is not None,
     )

@@ -131,7 +131,7 @@ class ModelLikelihood:
 
     @property
     def _is_restricted(self) -> bool:
-        return self.adjusted or bool(self.problem.coefficients.design.penalties)
+        return self.adjusted or bool(self.problem.design.penalties)
 
     @cached_property
     def _margins(self) -> Margins | None:
@@ -193,7 +193,7 @@ class ModelLikelihood:
 
     @property
     def _has_levels(self) -> bool:
-        return any(x.is_random for x in self.problem.coefficients.design.categories)
+        return any(x.is_random for x in self.problem.design.categories)
 
     @property
     def _n_steps(self) -> float:
@@ -364,7 +364,7 @@ class ModelLikelihood:
     def sandwich(self, point: ProfilePoint) -> Sandwich:
         problem, rules = self.problem, self._score_rules(point, math.sqrt(-point.curvature))
         ends, unit = rules[-2:]
-        n_clusters = problem.coefficients.design.n_clusters
+        n_clusters = problem.design.n_clusters
         if not n_clusters and (margins := self._margins) is not None:
             # The conditional likelihood is a sum over levels, whose own rows are not independent.
             before, after = (margins.log_densities(end.phi, end.p) for end in ends)

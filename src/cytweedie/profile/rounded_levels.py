@@ -124,7 +124,7 @@ def thin_levels(
     edf, terms = active.to_raw(freedoms(settled, active.matrix(sums.products))), []
     # The square of the linear predictor's slope in log mu.
     unit = (linear.link or 1) ** 2 * (summary.y.total / summary.total_weight) ** (2 * linear.link)
-    design = settled.coefficients.design
+    design = settled.design
     places = {
         name: j for j, name in enumerate(x.term for x in design.penalties for _ in x.diagonals)
     }

@@ -14,7 +14,8 @@ from cytweedie.errors import ConvergenceError, NotEstimableError
 from cytweedie.results.covariance import Covariance
 from cytweedie.results.fit import Fit
 from cytweedie.results.zero_means import ZeroGroups
-from cytweedie.solver.problem import Problem, RemainingRows
+from cytweedie.solver.identify import RemainingRows
+from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import ProfilePoint
 from cytweedie.solver.sums import DataSummary, LinearPredictor
 from cytweedie.solver.trial import EXACT_FIT
@@ -41,7 +42,7 @@ def build_fit(
     """One more pass at the maximum, for the deviance and the covariance."""
     linear, active, summary, p = problem.linear, problem.active, problem.summary, point.p
     raw, penalty = active.to_raw(point.beta), problem.penalty
-    design = problem.coefficients.design
+    design = problem.design
     cov = "cluster" if design.n_clusters else cov
     kinds = [Sum.EXPECTED, *SANDWICHES.get(cov, ())]
     requests = [linear.request(kind, p, raw) for kind in kinds]

@@ -94,7 +94,7 @@ def mean_weights(
 
 def nested_levels(problem: Problem, scores: ClusterScores) -> Mask:
     """The coefficients of those random terms each of whose levels lies within one cluster."""
-    design = problem.coefficients.design
+    design = problem.design
     spread = np.bincount(scores.sums.indices, minlength=scores.sums.shape[1])[design.raw_index]
     nested = np.zeros(len(design.names), bool)
     for term in design.penalties:

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from cytweedie.data.chunk import Floats
 from cytweedie.display import listing
 from cytweedie.solver.arrowhead import ALIASED, ArrowheadFactor, ArrowheadMatrix
-from cytweedie.solver.problem import CoefficientMap
+from cytweedie.solver.coefficients import CoefficientMap
 from cytweedie.solver.sums import FEW_LEVELS
 
 NUMBERS_AT_ONCE = 1 << 20  # 8 MB of working space

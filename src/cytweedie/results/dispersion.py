@@ -15,7 +15,7 @@ from cytweedie.distribution.density import logpdf
 from cytweedie.distribution.recording import Recording
 from cytweedie.results import tables
 from cytweedie.results.covariance import Covariance, normal_score, standard_errors
-from cytweedie.solver.problem import CoefficientMap
+from cytweedie.solver.coefficients import CoefficientMap
 
 STEP = 1e-4  # of a central difference in log phi, which then errs by about 1e-8
 

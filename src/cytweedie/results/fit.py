@@ -23,7 +23,7 @@ from cytweedie.results.covariance import Covariance, normal_score, notes, standa
 from cytweedie.results.prediction import Parameters, Predictor
 from cytweedie.results.tables import TermEstimate
 from cytweedie.results.zero_means import ZeroGroups
-from cytweedie.solver.problem import CoefficientMap
+from cytweedie.solver.coefficients import CoefficientMap
 from cytweedie.solver.sums import link_name
 
 if TYPE_CHECKING:

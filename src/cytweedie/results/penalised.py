@@ -14,7 +14,7 @@ from cytweedie.design.expressions import syntax_tree
 from cytweedie.design.smooths import basis
 from cytweedie.errors import require
 from cytweedie.results.covariance import Covariance
-from cytweedie.solver.problem import CoefficientMap
+from cytweedie.solver.coefficients import CoefficientMap
 from cytweedie.solver.sums import link_name
 
 CURVE_POINTS, SURFACE_POINTS = 200, 60  # enough for smooth outlines

@@ -18,8 +18,8 @@ from cytweedie.distribution.recording import Recording
 from cytweedie.errors import warn
 from cytweedie.results.covariance import NUMBERS_AT_ONCE, TOO_FEW_CLUSTERS, Covariance
 from cytweedie.results.zero_means import ZeroGroups
+from cytweedie.solver.coefficients import CoefficientMap
 from cytweedie.solver.identify import Mask, depths
-from cytweedie.solver.problem import CoefficientMap
 from cytweedie.solver.sums import inverse_link, link_name
 
 if TYPE_CHECKING:

@@ -39,7 +39,7 @@ NO_FREEDOM = 1e-5  # ten times what the solver leaves a term whose penalty is in
 
 def prior_penalty(problem: Problem) -> Floats:
     """That of the smooths and random intercepts. A ridge is not taken for a prior."""
-    if problem.penalty is None or not problem.coefficients.design.penalties:
+    if problem.penalty is None or not problem.design.penalties:
         return np.zeros(len(problem.active.raw))
     return problem.penalty.diagonal
 
@@ -58,7 +58,7 @@ def freedoms(problem: Problem, information: ArrowheadMatrix) -> Floats:
 
 
 def term_estimates(problem: Problem, edf: Floats, phi: float) -> tuple[TermEstimate, ...]:
-    design, estimates = problem.coefficients.design, []
+    design, estimates = problem.design, []
     by_name = np.zeros((2, len(design.names)))
     by_name[:, problem.active.positions] = edf, prior_penalty(problem)
     for term in design.penalties:
@@ -90,7 +90,7 @@ def cluster_covariance(
     edf: Floats | None,
 ) -> Covariance:
     """With the small-sample factor if `edf` is given. `expected` has no penalty in it."""
-    n_clusters = problem.coefficients.design.n_clusters
+    n_clusters = problem.design.n_clusters
     scores = problem.rows.reduce(mean_scores, problem.linear, raw, p, n_clusters)
     nested, sums = nested_levels(problem, scores), scores.sums[:, problem.active.raw]
     for_rows = 1.0
@@ -130,7 +130,7 @@ def fitted_dispersion(
     fitted = Dispersion(own.coefficients, components.dispersion, Covariance.of_dense(bread))
     if cov not in ("robust", "cluster"):
         return fitted
-    n_clusters, raw = problem.coefficients.design.n_clusters, own.active.raw
+    n_clusters, raw = problem.design.n_clusters, own.active.raw
     rows = with_prior_weights(problem, point, problem.rows)
     means = (problem.linear, problem.active.to_raw(point.beta))
     meat = rows.reduce(_dispersion_scores, fitted, *means, n_clusters, (point.p, method, recording))

@@ -22,7 +22,8 @@ from cytweedie.design.encoding import INTERCEPT, Product
 from cytweedie.display import Table
 from cytweedie.errors import ConvergenceError, NotEstimableError
 from cytweedie.results.tables import table_of_tests, wald
-from cytweedie.solver.problem import Model, Penalty, Problem
+from cytweedie.solver.penalty import Penalty
+from cytweedie.solver.problem import Model, Problem
 from cytweedie.solver.solve import ProfilePoint, converged, fit_powers
 from cytweedie.solver.sums import GramLayout
 from cytweedie.solver.trial import EXACT_FIT
@@ -129,7 +130,7 @@ def _with_sandwich(null: Problem, point: ProfilePoint, both: Problem, sums: Desi
     """
     from cytweedie.results import richer
 
-    design, active, raw = both.coefficients.design, both.active, null.active.to_raw(point.beta)
+    design, active, raw = both.design, both.active, null.active.to_raw(point.beta)
     penalty = null.active.to_raw(richer.prior_penalty(null))[active.raw]
     both = replace(both, penalty=Penalty(penalty))
     expected = active.matrix(sums.products)

@@ -27,8 +27,8 @@ from cytweedie.results.covariance import Covariance, Shortfall
 from cytweedie.results.tables import TermEstimate
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.arrowhead import ArrowheadMatrix
+from cytweedie.solver.coefficients import CoefficientMap
 from cytweedie.solver.identify import NullProbe, Separation
-from cytweedie.solver.problem import CoefficientMap
 from cytweedie.solver.sums import GramLayout, LinearPredictor
 
 FORMAT = "cytweedie.fit"

@@ -21,7 +21,7 @@ from cytweedie.results.covariance import (
     p_values,
     standard_errors,
 )
-from cytweedie.solver.problem import CoefficientMap
+from cytweedie.solver.coefficients import CoefficientMap
 
 # A coefficient's name or a cell's label, a remark on it, a value and its standard error.
 Row = tuple[str, str, float, float]

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
+from cytweedie.solver.coefficients import CoefficientMap
 from cytweedie.solver.identify import depths
-from cytweedie.solver.problem import CoefficientMap
 
 # Keys are compared to this many bits, about ten digits: rounding errors are far smaller.
 KEY_BITS = 34

@@ -85,7 +85,7 @@ class Margins(NamedTuple):
     @staticmethod
     def of(problem: Problem) -> Margins | None:
         """None for any other model, and for levels too few for their errors to add up."""
-        design, k = problem.coefficients.design, len(problem.active.raw)
+        design, k = problem.design, len(problem.active.raw)
         has_more = design.n_dense or design.n_sparse or design.has_offset or design.has_counts
         if has_more or problem.is_joint or len(design.categories) != 1 or k <= FEW_LEVELS:
             return None

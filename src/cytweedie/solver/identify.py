@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -68,6 +68,26 @@ class Separation:
 
     directions: sparse.csr_array  # as columns; none raises a training row, and each lowers some
     probe: NullProbe  # for the span of the rows that were left
+
+
+@dataclass(frozen=True)
+class RemainingRows:
+    """The `Rows` that separation leaves. They remember the whole, which a fit reads once more."""
+
+    rows: Rows
+    whole: Rows
+    every_row: Floats  # from the summary of the whole
+    in_memory: bool
+
+    @property
+    def passes(self) -> int:
+        return self.rows.passes
+
+    def reduce(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        return self.rows.reduce(function, *args, **options)
+
+    def map(self, function: Callable[..., Chunk], *args: Any) -> Any:
+        return dataclasses.replace(self, rows=self.rows.map(function, *args))
 
 
 def depths(

@@ -23,7 +23,8 @@ from cytweedie._kernels.messages import DesignSums, Jet, Request
 from cytweedie._kernels.requests import SCALARS, Sum
 from cytweedie.data.chunk import Floats
 from cytweedie.errors import NotEstimableError
-from cytweedie.solver.problem import Penalty, Problem
+from cytweedie.solver.penalty import Penalty
+from cytweedie.solver.problem import Problem
 from cytweedie.solver.reml import AT_BOUND, Determinants, WorkingModel
 from cytweedie.solver.solve import (
     Components,

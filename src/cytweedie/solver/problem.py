@@ -7,9 +7,9 @@ their result to another response. `without_separated` then depends on the respon
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,14 +17,16 @@ import numpy as np
 from scipy import sparse
 
 from cytweedie._kernels.threads import serial_blas
-from cytweedie.data.chunk import Chunk, Floats, Rows
+from cytweedie.data.chunk import Floats, Rows
 from cytweedie.design import Design
 from cytweedie.display import listing
 from cytweedie.errors import NotEstimableError
 from cytweedie.solver import identify
 from cytweedie.solver.arrowhead import ArrowheadMatrix
-from cytweedie.solver.identify import NullProbe, Separation
+from cytweedie.solver.coefficients import CoefficientMap
+from cytweedie.solver.identify import NullProbe, RemainingRows, Separation
 from cytweedie.solver.log_phi import ConstantLogPhi, VaryingLogPhi, dispersion_rows, reweighted
+from cytweedie.solver.penalty import Penalty
 from cytweedie.solver.sums import (
     ActiveColumns,
     DataSummary,
@@ -45,170 +47,6 @@ WORTH_BLAS_THREADS = 1e9  # multiplications in a factorisation, or about 20 ms
 
 
 @dataclass(frozen=True)
-class CoefficientMap:
-    """How the optimiser's coefficients, of centred columns, relate to the user's. Holds no rows."""
-
-    design: Design
-    linear: LinearPredictor
-    positions: Indices  # of the estimated coefficients in design.names
-    constant: Indices  # raw columns that add up to 1, and so absorb the centring
-    unseen: dict[int, tuple[int, ...]]  # by category, the cells that no row was in
-    aliasing: NullProbe | None = None  # for the span of all the rows; None at full rank
-    separations: tuple[Separation, ...] = ()
-    # By position, the coefficients with no finite estimate: inf, -inf, or NaN for no one limit.
-    limits: dict[int, float] = field(default_factory=dict)
-    separated: tuple[str, ...] = ()  # the levels or columns whose responses are all zero
-    n_separated: float = 0.0  # their rows, with frequencies
-
-    @property
-    def raw(self) -> Indices:
-        return self.design.raw_index[self.positions]
-
-    @property
-    def rank(self) -> int:
-        """Of the design: the estimated coefficients, and those spent on all-zero rows."""
-        return len({*self.positions.tolist(), *self.limits})
-
-    @property
-    def aliased(self) -> tuple[str, ...]:
-        if len(self.positions) == len(self.design.names):
-            return ()
-        known = ~np.isnan(self.of_remaining_rows(np.zeros(len(self.positions))))
-        known[list(self.limits)] = True
-        return tuple(self.design.names[k] for k in np.flatnonzero(~known))
-
-    def to_raw(self, beta: Floats) -> Floats:
-        raw = np.zeros((self.linear.layout.n_raw, *beta.shape[1:]))
-        raw[self.raw] = beta
-        return raw
-
-    def matrix(self) -> sparse.csr_array:
-        """The linear map from raw coefficients, of centred columns, to those of `design.names`."""
-        n_raw, centres, constant = self.linear.layout.n_raw, self.linear.centres, self.constant
-        dense = np.arange(1, 1 + len(centres))
-        entries = (np.repeat(constant, len(dense)), np.tile(dense, len(constant)))
-        absorbed = sparse.csr_array((np.tile(centres, len(constant)), entries), (n_raw, n_raw))
-        matrix = (sparse.eye_array(n_raw, format="csr") - absorbed)[self.design.raw_index]
-        return matrix if self.design.to_user is None else self.design.to_user @ matrix
-
-    def of_remaining_rows(self, beta: Floats) -> Floats:
-        """The user's coefficients as if all-zero rows were absent, and NaN for those left out.
-
-        This is `matrix`, along the first axis, in the few microseconds that a small fit can spare.
-        """
-        raw, centres, shifts = self.to_raw(beta), self.linear.centres, self.design.to_user
-        raw[self.constant] -= centres @ raw[1 : 1 + len(centres)]
-        coef = raw[self.design.raw_index]
-        estimated = np.zeros(len(coef))
-        estimated[self.positions] = 1
-        if shifts is not None:
-            coef, estimated = shifts @ coef, abs(shifts) @ estimated
-        coef[estimated == 0] = np.nan
-        return coef
-
-    def for_user(self, beta: Floats) -> Floats:
-        """Along the first axis, in the order of design.names, with NaN where aliased."""
-        coef = self.of_remaining_rows(beta)
-        for position, value in self.limits.items():
-            coef[position] = value
-        return coef
-
-    def with_separation(self, separation: Separation, cells: list[str]) -> CoefficientMap:
-        """Mark the coefficients that the remaining rows no longer determine.
-
-        One goes to infinity if every direction that moves it moves it the same way.
-        """
-        names, to_user = self.design.names, self.matrix()
-        probe = sparse.csr_array(separation.probe.vector[:, None])
-        moves = identify.clean_product(to_user, separation.directions)
-        signs = np.sign((moves > 0).sum(axis=1)) - np.sign((moves < 0).sum(axis=1))
-        # Under a link such as the inverse, it is a rising predictor that takes a mean to zero.
-        limit = math.inf if self.linear.link >= 0 else -math.inf
-        limits = {
-            position: limit * int(signs[position]) if signs[position] else math.nan
-            for position in identify.clean_product(to_user, probe).nonzero()[0].tolist()
-        }
-        if not cells:
-            columns = moves.tocsc()
-            groups = np.split(columns.indices, columns.indptr[1:-1])
-            cells = [names[group[0]] for group in groups if len(group) == 1]
-            if mixed := sorted({k for group in groups if len(group) > 1 for k in group}):
-                cells.append(f"the rows picked out by {listing([names[k] for k in mixed])}")
-        return replace(
-            self,
-            separations=(*self.separations, separation),
-            limits=limits | self.limits,
-            separated=(*self.separated, *cells),
-        )
-
-    def notes(self) -> list[str]:
-        notes = []
-        if self.separated:
-            infinite = listing([self.design.names[k] for k in sorted(self.limits)])
-            notes.append(
-                f"Every response is zero for {listing(self.separated)}, so the mean there is 0, "
-                f"and there is no finite estimate of {infinite}. All else is as if those rows "
-                "were absent, except that AIC and BIC count them and their coefficients."
-            )
-        if aliased := self.aliased:
-            notes.append(
-                "These coefficients are aliased (collinear with others, or without rows) and "
-                f"are NaN: {listing(aliased)}."
-            )
-        return notes
-
-
-@dataclass(frozen=True)
-class Penalty:
-    """A fixed penalty, added to half the deviance: the sum of `diagonal` (T beta)^2 / 2.
-
-    T is `to_user`, where the design has shifted some columns, and otherwise the identity.
-    """
-
-    diagonal: Floats
-    to_user: sparse.csr_array | None = None
-
-    def value(self, beta: Floats) -> float:
-        return 0.5 * float(beta @ self.gradient(beta))
-
-    def gradient(self, beta: Floats) -> Floats:
-        if self.to_user is None:
-            return self.diagonal * beta
-        return self.to_user.T @ (self.diagonal * (self.to_user @ beta))
-
-    def added_to(self, information: ArrowheadMatrix) -> ArrowheadMatrix:
-        if self.to_user is None:
-            return information.plus_diagonal(self.diagonal)
-        r = len(information.corner)
-        own = sparse.csr_array(self.to_user.T @ sparse.diags_array(self.diagonal) @ self.to_user)
-        return ArrowheadMatrix(
-            information.corner + own[:r, :r].toarray(),
-            information.cross + own[r:, :r].toarray(),
-            information.tail + own.diagonal()[r:],
-        )
-
-
-@dataclass(frozen=True)
-class RemainingRows:
-    """The `Rows` that separation leaves. They remember the whole, which a fit reads once more."""
-
-    rows: Rows
-    whole: Rows
-    every_row: Floats  # from the summary of the whole
-    in_memory: bool
-
-    @property
-    def passes(self) -> int:
-        return self.rows.passes
-
-    def reduce(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        return self.rows.reduce(function, *args, **options)
-
-    def map(self, function: Callable[..., Chunk], *args: Any) -> Any:
-        return replace(self, rows=self.rows.map(function, *args))
-
-
-@dataclass(frozen=True)
 class Problem:
     rows: Rows
     summary: DataSummary
@@ -219,27 +57,31 @@ class Problem:
     is_settled: bool = False  # whether the rows' weights and `penalty` stand for a joint fit's
 
     @property
+    def design(self) -> Design:
+        return self.coefficients.design
+
+    @property
     def linear(self) -> LinearPredictor:
         return self.coefficients.linear
 
     @property
     def is_joint(self) -> bool:
         """Whether it has more parameters of variance to estimate than one phi."""
-        design = self.coefficients.design
+        design = self.design
         return not self.is_settled and (bool(design.penalties) or design.dispersion is not None)
 
     @property
     def needs_p_below_2(self) -> bool:
         """Only there can a response be zero, or be the sum of a count of claims."""
-        return self.summary.positive < self.summary.count or self.coefficients.design.has_counts
+        return self.summary.positive < self.summary.count or self.design.has_counts
 
     def density(self, method: str) -> str:
-        return "counts" if self.coefficients.design.has_counts else method
+        return "counts" if self.design.has_counts else method
 
     @cached_property
     def penalties(self) -> Floats:
         """The diagonal of each of the design's penalties, as a column."""
-        design = self.coefficients.design
+        design = self.design
         own = [(term.positions, row) for term in design.penalties for row in term.diagonals]
         diagonals = np.zeros((len(design.names), len(own)))
         for j, (positions, row) in enumerate(own):
@@ -252,7 +94,7 @@ class Problem:
 
     @property
     def n_unpenalised(self) -> int:
-        if not self.coefficients.design.penalties:
+        if not self.design.penalties:
             return len(self.active.raw)
         return int(np.count_nonzero(~self.penalties.any(axis=1)))
 
@@ -315,7 +157,7 @@ class Problem:
         A full set of dummies, or a column of ones, can absorb the centring as an intercept does.
         Such a set is sought greedily, from each indicator in turn, among the later indicators.
         """
-        design, active, sums = self.coefficients.design, self.active, self.summary.every_row
+        design, active, sums = self.design, self.active, self.summary.every_row
         if len(self.coefficients.constant) or not design.n_dense:
             return self
         gram, totals = self._determining, self.linear.layout.totals(sums)[active.raw]
@@ -340,7 +182,7 @@ class Problem:
 
     def with_ridge(self, ridge: float) -> Problem:
         """A penalty determines every coefficient, so none is dropped."""
-        design, active = self.coefficients.design, self.active
+        design, active = self.design, self.active
         if self.coefficients.constant.any():  # centring would move penalised coefficients
             uncentred = Problem.of(design, self.rows, self.linear.link, np.array([], np.intp))
             return uncentred.with_ridge(ridge)
@@ -366,7 +208,7 @@ class Problem:
         constant = self.coefficients.constant
         dropped = identify.aliased(gram, active, layout, layout.totals(sums), constant)
         kept = np.sort(np.delete(active.positions, dropped))
-        active = ActiveColumns(self.coefficients.design, layout, kept)
+        active = ActiveColumns(self.design, layout, kept)
         coefficients = replace(self.coefficients, positions=active.positions)
         return replace(self, active=active, coefficients=coefficients), probe
 
@@ -383,7 +225,7 @@ class Problem:
         if probe is None:  # the direction was rounding error: the other rows determine it
             return self
 
-        layout, design = self.linear.layout, self.coefficients.design
+        layout, design = self.linear.layout, self.design
         before, after = (
             layout.totals(problem.summary.every_row)[layout.category_starts[0] :]
             for problem in (self, reduced)
@@ -411,7 +253,7 @@ class Problem:
             return None
         cells = (layout.totals(summary.every_row) > 0) & (layout.totals(summary.positive_rows) == 0)
         cells[: layout.category_starts[0]] = cells[self._penalised_cells()] = False
-        coded, constant = self.coefficients.design.raw_index, self.coefficients.constant
+        coded, constant = self.design.raw_index, self.coefficients.constant
         directions = identify.cell_directions(cells, layout, coded, constant)
         if directions is not None:
             return directions
@@ -461,7 +303,7 @@ class Problem:
 
     def _with_penalties(self, gram: ArrowheadMatrix) -> ArrowheadMatrix:
         """A penalty determines its coefficients, so only the others can be aliased or infinite."""
-        if not self.coefficients.design.penalties:
+        if not self.design.penalties:
             return gram
         return gram.plus_diagonal(self.penalties.any(axis=1) * (1 + self._gram.diagonal()))
 

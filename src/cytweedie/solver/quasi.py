@@ -97,7 +97,7 @@ def _greatest_rho(settled: Problem, fit: ProfilePoint, phi: float) -> Floats:
         settled.rows, [linear.request(Sum.EXPECTED, fit.p, active.to_raw(fit.beta))]
     )
     information = (active.diagonal(sums.products) / phi) ** 2 @ settled.penalties / 2
-    is_random = [x.is_random for x in settled.coefficients.design.penalties for _ in x.diagonals]
+    is_random = [x.is_random for x in settled.design.penalties for _ in x.diagonals]
     return np.where(is_random, np.log(information) / 2, np.inf)
 
 
@@ -108,7 +108,7 @@ def _pearson_phi(settled: Problem, fit: ProfilePoint) -> float:
     """
     raw, layout = settled.active.to_raw(fit.beta), settled.linear.layout
     population = raw.copy()
-    for k, category in enumerate(settled.coefficients.design.categories):
+    for k, category in enumerate(settled.design.categories):
         population[layout.cells(k)] *= OWN_SHARE if category.is_random else 1
     found, expected = settled.rows.reduce(_squares, settled.linear, raw, population, fit.p)
     return float(np.fmax(found / expected, fit.pearson / settled.summary.count))

@@ -5,7 +5,8 @@ from cytweedie._kernels.messages import DesignSums, Request
 from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Floats
 from cytweedie.solver.arrowhead import ArrowheadFactor
-from cytweedie.solver.problem import Penalty, Problem
+from cytweedie.solver.penalty import Penalty
+from cytweedie.solver.problem import Problem
 
 EXACT_FIT: str
 LARGEST_LOG_PHI: int
