@@ -1,7 +1,9 @@
 """Fits saved as JSON, and everything pickled."""
 
 import dataclasses
+import datetime
 import json
+import os
 import pickle
 import tracemalloc
 from pathlib import Path
@@ -130,3 +132,47 @@ def test_size_and_memory_are_linear_in_the_levels(cov, tmp_path):
     assert (tmp_path / "fit.json").stat().st_size < 1e6
     assert peak < 16e6
     assert_close(loaded.predict_interval(data[:99]), fit.predict_interval(data[:99]), 1e-12)
+
+
+@pytest.fixture(scope="module")
+def small_fit():
+    return tw.GLM(DATA[["x"]], DATA["y"]).fit(1.5)
+
+
+def test_a_failed_save_names_the_callers_path(small_fit, tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        small_fit.save(tmp_path / "absent" / "fit.json")
+    assert caught.value.filename == str(tmp_path / "absent" / "fit.json")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="named pipes and long paths are POSIX's")
+def test_a_pipe_and_a_long_name_are_written_as_they_are(small_fit, tmp_path):
+    pipe, long = tmp_path / "pipe", tmp_path / ("a" * 250)  # most file systems allow 255 bytes
+    small_fit.save(long)
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        small_fit.save(pipe)
+        assert reader.read() == long.read_bytes()
+    assert pipe.is_fifo()
+
+
+def test_intervals_of_time_may_span_summer_time(tmp_path):
+    """With one category, the fitted means are the groups' averages."""
+    edges = pd.DatetimeIndex(["2020-01-01", "2020-07-01", "2021-01-01"], tz="Europe/Oslo")
+    data = pd.DataFrame({"t": edges[[1, 1, 2, 2]], "y": [1.0, 3.0, 4.0, 8.0]})
+    data["half"] = pd.cut(data.t, edges)
+    for term in ["half", "pd.cut(t, edges)", "pd.cut(t, listed)"]:
+        context = {"edges": edges, "listed": list(edges)}
+        tw.GLM.from_formula(f"y ~ {term}", data, context=context).fit(1.5).save(tmp_path / "f")
+        assert_close(tw.load(tmp_path / "f").predict(data), [2, 2, 6, 6], 1e-9)
+
+
+@pytest.mark.parametrize("term", ["C(pair, levels=pairs)", "I(wait / age)"])
+def test_a_value_that_would_not_load_is_refused_plainly(term, tmp_path):
+    data = pd.DataFrame({"pair": [(1, 2), (3, 4)] * 2, "y": [1.0, 3.0, 4.0, 8.0]})
+    data["wait"] = pd.to_timedelta([1, 2, 1, 2], unit="D").as_unit("us")
+    context = {"pairs": data.pair.unique(), "age": datetime.timedelta(days=150_000)}
+    fit = tw.GLM.from_formula(f"y ~ {term}", data, context=context).fit(1.5)
+    with pytest.raises(ValueError, match="cannot be saved as JSON"):
+        fit.save(tmp_path / "fit.json")
+    assert not list(tmp_path.iterdir())

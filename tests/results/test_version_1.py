@@ -76,3 +76,13 @@ def test_a_compact_covariance_is_the_stored_one():
     assert len(fit._covariance.inner.tail) == 49
     stored = dict(zip(saved["estimated"], saved["centred_covariance"], strict=True))
     assert_allclose(fit.cov[50, 2:51], stored[50][3:], rtol=1e-10)
+
+
+def test_an_offset_column_may_be_named_like_a_call(tmp_path):
+    """By the log link's definition, an offset of 1 multiplies the mean by e."""
+    saved = json.loads((FOLDER / "version_1_other/many_levels_alone.json").read_text())
+    saved["design"] |= {"has_offset": True, "offset_name": "offset(o)"}
+    (tmp_path / "fit.json").write_text(json.dumps(saved))
+    for fit in both_versions(tmp_path / "fit.json", tmp_path):
+        without, with_one = fit.predict({"many": [3, 3], "offset(o)": [0.0, 1.0]})
+        assert_allclose(with_one / without, np.e, rtol=1e-14)

@@ -9,12 +9,7 @@ from cytweedie.design import saved_values
 from cytweedie.design.design import Design, PenalisedTerm
 from cytweedie.design.encoding import MAX_COEFFICIENTS, Category
 from cytweedie.design.reading import read_arrays, read_formula
-from cytweedie.design.saved import (
-    design_from_json,
-    design_to_json,
-    parse_formula,
-    unlisted_expressions,
-)
+from cytweedie.design.saved import design_from_json, design_to_json, unlisted_expressions
 
 __all__ = [
     "MAX_COEFFICIENTS",
@@ -23,7 +18,6 @@ __all__ = [
     "PenalisedTerm",
     "design_from_json",
     "design_to_json",
-    "parse_formula",
     "read_arrays",
     "read_formula",
     "saved_values",

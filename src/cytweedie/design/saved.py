@@ -24,6 +24,7 @@ from cytweedie.design.saved_values import (
     Imported,
     check,
     from_json,
+    in_one_zone,
     index,
     indices,
     number,
@@ -44,13 +45,6 @@ _SPLINE = {"lower_bound", "upper_bound", "knots"}
 _STATES = [set(), {"alpha", "norms2"}, {"ddof", "center", "scale"}, _SPLINE]
 _STATES.append(_SPLINE | {"constraints", "cyclic"})
 _SMOOTH = {"knots", "curves", "roughness", "means"}  # and of s or te
-
-
-def parse_formula(formula: str, dot: list[str], of_dispersion: bool = False) -> Any:
-    """The `ParsedFormula` by which a saved design numbers its terms, factors and expressions."""
-    from cytweedie.design.formula import parse
-
-    return parse(formula, dot, of_dispersion)
 
 
 def unlisted_expressions(design: Design) -> list[str]:
@@ -250,9 +244,9 @@ def _source_from_json(saved: Any, intercept: bool, trusted: bool, of_dispersion:
         check(len(set(columns)) == len(columns), "columns")
         return TableSource(columns, intercept)
     check(saved["kind"] == "formula", "the kind of source")
-    from cytweedie.design.formula import FormulaSource
+    from cytweedie.design.formula import FormulaSource, parse
 
-    parsed = parse_formula(saved["formula"], list(texts(saved["dot"], "dot")), of_dispersion)
+    parsed = parse(saved["formula"], list(texts(saved["dot"], "dot")), of_dispersion)
     listed = of_type(saved["expressions"], list, "expressions")
     pairs = zip(parsed.expressions.items(), listed, strict=True)
     expressions = {name: _expression(text, e, trusted) for (name, text), e in pairs}
@@ -269,7 +263,7 @@ def _expression(text: str, saved: Any, trusted: bool) -> Any:
     from cytweedie.design.expressions import FUNCTIONS, OWN, Expression, free_names, syntax_tree
     from cytweedie.design.formula import PlainColumn
 
-    constants = {key: from_json(value) for key, value in saved["constants"].items()}
+    constants = {key: in_one_zone(from_json(value)) for key, value in saved["constants"].items()}
     # As when the model was built, no import can stand for one of the formula's own names.
     hidden = {name for name in OWN if isinstance(constants.get(name), Imported)}
     variables = tuple(name for name in texts(saved["variables"], "variables") if name not in hidden)

@@ -83,7 +83,7 @@ def sparse_from_json(saved: Any, shape: tuple[int, int], what: str) -> csr_array
 def to_json(value: Any, depth: int = 0) -> Any:
     """JSON's own types stay as they are. Another becomes {"type": ..., "arguments": [...]}."""
     if depth > MAX_DEPTH:
-        raise _unsaved("a deeply nested value")
+        raise unsaved("a deeply nested value")
     if value is None or type(value) in (bool, int, str):
         return value
     if type(value) is float and math.isfinite(value):
@@ -123,14 +123,14 @@ def _arguments(value: Any) -> tuple[str, list[Any]]:
             return "datetime", [value.isoformat()]
         case datetime.date() | datetime.time():
             return "date" if isinstance(value, datetime.date) else "time", [value.isoformat()]
-        case datetime.timedelta():
+        case datetime.timedelta() if abs(value.total_seconds()) * 1e9 < 2**63:
             return "duration", [_pandas().Timedelta(value).value]
         case Imported():
             return "import", [value.path]
-    raise _unsaved(repr(value)[:200])
+    raise unsaved(repr(value)[:200])
 
 
-def _unsaved(what: str) -> ValueError:
+def unsaved(what: str) -> ValueError:
     return ValueError(
         f"the model cannot be saved as JSON, because it depends on {what}. Compute what uses it "
         f"as a column of numbers or text, and fit the model to that column"
@@ -165,9 +165,24 @@ def _array(items: Any, dtype: str) -> Any:
     return np.array(_flat(items), dtype=object if "U" in dtype else dtype)[()]
 
 
-def _interval(*ends: Any) -> Any:
+def in_one_zone(value: Any) -> Any:
+    """A sequence of zoned times with the first one's offset from UTC; anything else as it is.
+
+    A time is saved with its offset alone. That varies with summer time, and pandas refuses a mix.
+    """
+    if not (isinstance(value, list | tuple | np.ndarray) and len(value)):
+        return value
+    if not all(isinstance(time, datetime.datetime) and time.tzinfo for time in value):
+        return value
+    times = [time.astimezone(value[0].tzinfo) for time in value]
+    return np.array(times) if isinstance(value, np.ndarray) else type(value)(times)
+
+
+def _interval(left: Any, right: Any, closed: Any) -> Any:
     pd = _pandas()
-    return pd.Interval(*(pd.Timestamp(v) if isinstance(v, datetime.date) else v for v in ends))
+    if isinstance(left, datetime.date):
+        left, right = in_one_zone([pd.Timestamp(left), pd.Timestamp(right)])
+    return pd.Interval(left, right, closed)
 
 
 def _imported(path: str) -> Imported:

@@ -85,7 +85,10 @@ def write(fit: dict[str, Any], path: str | os.PathLike[str]) -> None:
     coefficients, dispersion = fit["_coefficients"], fit["dispersion"]
     design = design_to_json(coefficients.design)
     # Reading it back proves that it can be read, and shows what it will be allowed to run.
-    unlisted = unlisted_expressions(design_from_json(design))
+    try:
+        unlisted = unlisted_expressions(design_from_json(design))
+    except ValueError as error:
+        raise values.unsaved(f"a level or a constant that would not load again ({error})") from None
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -99,16 +102,10 @@ def write(fit: dict[str, Any], path: str | os.PathLike[str]) -> None:
         and _predictor_to_json(dispersion._coefficients, dispersion._gamma, dispersion._covariance),
     }
     text = json.dumps(document, allow_nan=False, default=lambda array: array.tolist())
-    # Written beside the target and then renamed, so that a failure never costs an earlier file.
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
     try:
-        draft.write_text(text, encoding="utf-8")
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        _write_whole(text, Path(path))
+    except OSError as error:  # which would name the draft
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     if unlisted:
         warn(
             [
@@ -116,6 +113,22 @@ def write(fit: dict[str, Any], path: str | os.PathLike[str]) -> None:
                 f"predict only after load(path, trusted=True). To avoid that, make it a column."
             ]
         )
+
+
+def _write_whole(text: str, path: Path) -> None:
+    """Write a draft and then rename it, so that a failure never costs an earlier file."""
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        path.write_text(text, encoding="utf-8")
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _predictor_to_json(
@@ -157,9 +170,9 @@ def _covariance_to_json(covariance: Covariance) -> dict[str, Any]:
         "multipliers": covariance.multipliers,
         "partial": covariance.is_partial,
     }
-    if covariance.shortfall is not None:
-        lost, whole = map(_covariance_to_json, covariance.shortfall[:2])
-        saved["shortfall"] = {"lost": lost, "whole": whole, "factor": covariance.shortfall.factor}
+    if (shortfall := covariance.shortfall) is not None:
+        lost, whole = _covariance_to_json(shortfall.lost), _covariance_to_json(shortfall.whole)
+        saved["shortfall"] = {"lost": lost, "whole": whole, "factor": shortfall.factor}
     return saved
 
 

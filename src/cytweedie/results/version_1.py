@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cho_solve
 
-from cytweedie.design import parse_formula, saved_values
+from cytweedie.design import saved_values
 
-# As few levels as version 1 put last, and how nearly their covariances must fit the compact form.
+# Version 1's solver treated a category as diagonal only if it had more levels than this.
 _FEW_LEVELS = 48
+# The most that the compact form may move a correlation. It is a choice, far below what is printed.
 _AGREEMENT = 1e-9
 # A direction lowered its rows by about 1, and moved the others only by a linear program's error.
 _MOVED = 1e-6
@@ -145,8 +146,8 @@ def _design(old: Any) -> dict[str, Any]:
     else:
         source, factors, terms = _formula(fields)
         response = None
-        if str(offset).startswith("offset("):
-            has_offset, offset = False, None
+        if offset in dict(_items(fields["codes"])) and offset.startswith("offset("):
+            has_offset, offset = False, None  # it is in the formula, and not a column's name
     factor_numbers = {name: k for k, name in enumerate(factors)}
     term_numbers = {name: k for k, name in enumerate(terms)}
 
@@ -200,11 +201,13 @@ def _formula(old: Any) -> tuple[dict[str, Any], list[str], list[Any]]:
 
     Version 1 held each expression several times. They must all agree with the formula's text.
     """
+    from cytweedie.design.formula import parse
+
     codes, scope = dict(_items(old["codes"])), old["scope"]["fields"]
     dot = [name for name, code in codes.items() if code == f"`{name}`"]
-    parsed = parse_formula(old["formula"], dot)
+    parsed = parse(old["formula"], dot)
     # An expression's name is as Python prints it, which may change between its versions.
-    now = {name: parse_formula(f"{{{name}}} ~ 1", []).response for name in codes.keys() - dot}
+    now = {name: parse(f"{{{name}}} ~ 1", []).response for name in codes.keys() - dot}
     then = {now.get(name, name): name for name in codes}
     if then.keys() != parsed.expressions.keys() or any(codes[name] != name for name in now):
         raise ValueError("its expressions are not those of its formula")
