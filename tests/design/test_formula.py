@@ -1,3 +1,4 @@
+import enum
 import json
 import logging
 import pickle
@@ -232,3 +233,38 @@ print([column.item() for column in columns.dense])
     saved = json.dumps(design_to_json(design))
     printed = subprocess.check_output([sys.executable, "-c", script], input=saved, text=True)
     assert json.loads(printed) == [c.item() for c in design.encode({"x": 0.5, "z": 2})[0].dense]
+
+
+def test_a_column_named_like_an_expression_is_not_taken_for_it(frame):
+    data = frame[["y", "z"]].assign(**{"log(z)": frame.w})
+    for formula in ["y ~ . + log(z)", "y ~ log(z) + .", "y ~ `log(z)` + log(z)"]:
+        with pytest.raises(ValueError, match="both as an expression and as the name of a column"):
+            read_formula(formula, data)
+    [chunk] = read_formula("y ~ log(z)", data, weights="log(z)")[1].chunks
+    assert_array_equal(chunk.weights, frame.w)
+    assert_array_equal(chunk.columns.dense[0], np.log(frame.z))
+
+
+def test_a_dot_names_a_column_that_it_cannot_quote(frame):
+    with pytest.raises(ValueError, match="cannot stand for the column 'a`b'"):
+        read_formula("y ~ .", frame[["y"]].assign(**{"a`b": frame.x}))
+
+
+@pytest.mark.parametrize("test", ["z > 2", "z.between(1, 2)", "z.isin([1])", "np.digitize(z, [2])"])
+def test_filling_one_column_does_not_hide_anothers_gap(test, frame):
+    frame.loc[3, "z"] = frame.loc[5, "x"] = np.nan
+    with pytest.raises(ValueError, match="'z' is missing or infinite in 1 row, first at row 3"):
+        read_formula(f"y ~ I(x.fillna(0) * ({test}))", frame)
+
+
+def test_one_column_may_fill_anothers_gaps(frame):
+    """The reference is pandas' combine_first."""
+    frame.loc[3, "z"] = frame.loc[5, "x"] = np.nan
+    [chunk] = read_formula("y ~ np.where(x.isna(), z, x)", frame)[1].chunks
+    assert_array_equal(chunk.columns.dense[0], frame.x.combine_first(frame.z))
+
+
+def test_levels_with_no_order_go_by_their_text(frame):
+    colour = enum.Enum("Colour", "RED BLUE")
+    frame["c"] = [colour.RED, colour.BLUE] * 120
+    assert read_formula("y ~ c", frame)[0].names == ("Intercept", "c[T.Colour.RED]")

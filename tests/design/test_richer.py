@@ -267,3 +267,15 @@ def test_a_smooth_of_a_summary_fits_but_has_no_value_for_new_rows(frame):
     assert design.penalties[0].diagonals.shape == (2, 24)
     with pytest.raises(ValueError, match="depends on other rows"):
         design.encode(frame)
+
+
+def test_random_levels_of_another_kind_are_not_taken_for_new_ones(frame):
+    frame["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(frame.k, unit="D")
+    design = read_formula("y ~ re(day)", frame)[0]
+    days = frame.day.dt
+    for other in (days.tz_localize("UTC"), days.to_period("D"), frame.day.astype("int64")):
+        with pytest.raises(ValueError, match="give it the type that it had then"):
+            design.encode({"day": other})
+    # The days are numbered by k from 1 to 4, and a fifth code stands for any new day.
+    [codes] = design.encode({"day": (frame.day + pd.Timedelta(days=1)).dt.date})[0].codes
+    assert codes.tolist() == frame.k.tolist()

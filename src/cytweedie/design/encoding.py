@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -102,9 +103,7 @@ class FactorSummary:
             if isinstance(factor, Categorical):
                 if factor.guessed:
                     refuse_misread(name, factor.levels, self.n_rows)
-                levels[name] = factor.levels
-                if not factor.declared:
-                    levels[name] = sorted(factor.levels, key=lambda v: (isinstance(v, str), v))
+                levels[name] = factor.levels if factor.declared else _sorted(factor.levels)
         return levels
 
     def means(self) -> dict[str, NDArray[Any]]:
@@ -123,6 +122,14 @@ class FactorSummary:
         middle, spread = lower / 2 + upper / 2, greatest - least
         spread = np.where(lower < upper, np.minimum(spread, 3 * (upper - lower)), spread)
         return middle * ((spread > 0) & (np.abs(middle) / ratio > spread))
+
+
+def _sorted(levels: list[Any]) -> list[Any]:
+    """Text comes last. Levels that have no order, such as an Enum's members, go by their text."""
+    try:
+        return sorted(levels, key=lambda level: (isinstance(level, str), level))
+    except TypeError:
+        return sorted(levels, key=str)
 
 
 def _levels(name: str, factor: Categorical, n_rows: int) -> Categorical:
@@ -445,11 +452,20 @@ def recode(name: str, factor: Categorical, levels: list[Any], mask: RowMask) -> 
 
 def _refuse_other_kind(name: str, new: Any, levels: list[Any]) -> None:
     """Otherwise "17" in place of 17 would pass for a new level, and lose its effect."""
-    if all(isinstance(level, str) != isinstance(new, str) for level in levels):
+    if _kind(new) not in map(_kind, levels):
         raise ValueError(
             f"{name!r} has the level {new!r}, but was fitted with the likes of {levels[0]!r}: "
             f"give it the type that it had then"
         )
+
+
+def _kind(level: Any) -> object:
+    """Levels of different kinds are never equal."""
+    if isinstance(level, datetime.date):
+        return "a zoned time" if getattr(level, "tzinfo", None) else "a time"
+    if isinstance(level, Number | np.bool_):
+        return Number
+    return next((kind for kind in (str, tuple) if isinstance(level, kind)), type(level))
 
 
 def _comparable(levels: list[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ import datetime
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
@@ -64,7 +64,10 @@ _USAGE: dict[str, tuple[int, set[str], str]] = {
     "te": (2, {"k"}, "te(x, z, k=5) or te(x, z, k=[5, 8])"),
     "re": (1, set(), "re(group), which is a random intercept; there are no random slopes"),
 }
-_HANDLES_MISSING = re.compile(r"\b(fillna|isna|isnan|isnull|notna|notnull|isfinite|nan_to_num)\(")
+_HANDLES_MISSING = {"fillna", "nan_to_num", "isfinite"}
+_HANDLES_MISSING |= {"isna", "isnan", "isnull", "notna", "notnull"}
+# Like a comparison, these give a missing value an ordinary answer.
+_HIDES_MISSING = {"isin", "between", "digitize", "searchsorted", "eq", "ne", "lt", "le", "gt", "ge"}
 # These see the order of a column's levels, or the unit of its times.
 _SEES_TYPE = re.compile(r"[<>]|\.(cat|between|clip|astype|to_numeric|[lg][te])\b")
 _SETTINGS = {"levels", "knots", "bins", "C", "factor", "cut", "digitize", "interp", "map"}
@@ -323,11 +326,27 @@ class Expression:
     def read(self, table: NamedColumns, mask: RowMask) -> dict[str, Column]:
         """The columns that the expression uses, checked."""
         columns = {name: table.read(name, mask.keep) for name in self.columns}
-        if not _HANDLES_MISSING.search(self.text):
-            # Afterwards is too late: a comparison hides a NaN, and centring spreads it.
-            for name, column in columns.items():
-                mask.refuse_missing(name, column)
+        # Afterwards is too late: a comparison hides a NaN, and centring spreads it.
+        for name in self._must_be_complete:
+            mask.refuse_missing(name, columns[name])
         return columns
+
+    @cached_property
+    def _must_be_complete(self) -> Collection[str]:
+        """The columns in which a missing value is refused before the expression runs.
+
+        If it calls the likes of `fillna`, they are only those that it compares and never handles.
+        Any other missing value is left to show in the result.
+        """
+        if not any(name in self.text for name in _HANDLES_MISSING):
+            return self.columns
+        nodes = list(ast.walk(self._tree))
+        handling = [node for node in nodes if _called(node) in _HANDLES_MISSING]
+        if not handling:
+            return self.columns
+        hiding = [n for n in nodes if isinstance(n, ast.Compare) or _called(n) in _HIDES_MISSING]
+        hidden = _names_in(hiding) - _names_in(handling)
+        return [name for name in self.columns if f"`{name}`" in hidden]
 
     def remember_types(self, columns: Mapping[str, Column]) -> None:
         """So that new rows mean the same whichever library holds them."""
@@ -494,15 +513,24 @@ def _is_code(value: Any) -> bool:
     return callable(value) or isinstance(value, ModuleType)
 
 
+def _called(node: ast.AST) -> str | None:
+    """The name of the function or method, if the node is a call."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "attr", None) or getattr(function, "id", None)
+
+
+def _names_in(trees: Iterable[ast.AST]) -> set[str]:
+    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
 def _settings(tree: ast.AST) -> Collection[ast.AST]:
     """The nodes in arguments such as `knots=`, which hold no rows whatever their length."""
     roots: list[ast.AST] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.keyword) and node.arg in _SETTINGS:
             roots.append(node)
-        elif isinstance(node, ast.Call):
-            name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
-            roots += node.args[name != "map" :] if name in _SETTINGS else []
+        elif isinstance(node, ast.Call) and (name := _called(node)) in _SETTINGS:
+            roots += node.args if name == "map" else node.args[1:]
     return {node for root in roots for node in ast.walk(root)}
 
 

@@ -70,6 +70,7 @@ class ParsedFormula:
     expressions: dict[str, str]  # of all the names above; a bare name is in backticks
     penalised: dict[str, str]  # the terms that are "s", "te" or "re"
     factors: list[str]  # those of the terms, in order
+    ambiguous: list[str]  # names, such as log(x), that are both a column and an expression
 
 
 def parse(formula: str, available: Sequence[str], of_dispersion: bool = False) -> ParsedFormula:
@@ -103,15 +104,16 @@ def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> Parse
 
     # formulaic evaluates parts of some expressions as it parses, so it is shown placeholders.
     placeholders: dict[str, str] = {}
-    skeleton, dot = [], []
+    skeleton, dot, written = [], [], list(expressions.items())
     for token in sanitize_tokens(right):
         word = token.token
         if token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
-            expressions.setdefault(word, _expression(token))
+            written.append((word, _expression(token)))
             word = placeholders.setdefault(word, f"v{len(placeholders)}")
         elif word == ".":
             used = {name.id for name in free_names(syntax_tree(expressions.get(response, "0")))[0]}
             dot = [name for name in available if name not in used]
+            written += [(name, f"`{name}`") for name in dot]
         elif "|" in word:
             raise ValueError(
                 f"the formula {formula!r} has several parts; '|' is not supported. In place of "
@@ -120,8 +122,12 @@ def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> Parse
         elif not re.fullmatch(r"[-+*/:^]+|[][()]|in|[\d.]+", word):
             raise SyntaxError(f"unexpected {word!r}")
         skeleton.append("%in%" if word == "in" else word)
+    for name, text in written:
+        expressions.setdefault(name, text)
+    ambiguous = [name for name, text in written if expressions[name] != text]
     for name in dot:
-        expressions.setdefault(name, f"`{name}`")
+        if "`" in name:
+            raise ValueError(f"a dot cannot stand for the column {name!r}; remove its backtick")
         placeholders.setdefault(name, f"v{len(placeholders)}")
     names = {placeholder: name for name, placeholder in placeholders.items()}
 
@@ -168,6 +174,7 @@ def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> Parse
         expressions,
         penalised,
         list(dict.fromkeys(factors)),
+        ambiguous,
     )
 
 
@@ -277,7 +284,7 @@ class FormulaSource:
         return table, table.n_rows
 
     def column(self, data: NamedColumns, name: str, mask: RowMask) -> Column:
-        if name not in self.expressions:
+        if name not in (self.parsed.response, self.parsed.offset):
             return data.read(name, mask.keep)
         if mask.n_rows == 0:
             return np.empty(0)
@@ -403,6 +410,11 @@ def bind_formula(
         elif name not in table.labels:
             raise missing_column(name, table.labels)
     parsed = parse(formula, table.names(without=taken), of_dispersion=mean is not None)
+    if parsed.ambiguous:
+        raise ValueError(
+            f"the formula uses {parsed.ambiguous[0]} both as an expression and as the name of a "
+            f"column; rename the column"
+        )
     if parsed.offset is not None and given.offset is not None:
         raise ValueError(f"the formula has {parsed.offset}, so offset= must not be given as well")
 
