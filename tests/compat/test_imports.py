@@ -47,6 +47,10 @@ def test_adapters_use_only_the_packages_public_names():
     inner = {name for name in imported if name.startswith("cytweedie.") and ".compat" not in name}
     public = {f"cytweedie.{name}" for name in tw.__all__}
     assert inner - public == {"cytweedie.errors.require", "cytweedie.errors.warn"}
+    private = {name for cls in (tw.Tweedie, tw.Fit, tw.Profile) for name in dir(cls)}
+    private = {name for name in private if re.fullmatch(r"_[a-z]\w*", name)}
+    for path in (TESTS.parent / "src/cytweedie/compat").glob("*.py"):
+        assert not private & set(re.findall(r"(?<!self)\.(_\w+)", path.read_text("utf-8"))), path
 
 
 def test_a_framework_is_imported_only_by_its_own_adapter():

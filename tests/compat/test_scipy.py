@@ -294,3 +294,17 @@ def test_fit_allows_for_rounding_on_every_route():
     fixed = {"fmu": y.mean(), "fphi": profile.phi}
     assert_close(tweedie.fit(y, **fixed), expected, 1e-5)
     assert_close(tweedie.fit(y, optimizer=optimize.fmin, **fixed), expected, 1e-3)
+
+
+@pytest.mark.parametrize("unit", [1, 0.1])
+def test_rounded_values_may_be_censored_between_steps(unit):
+    """For counts, "above 5" and "above 5.9" are one event, as are "at most 1" and "at most 1.5"."""
+    y = tw.rvs(3, 2, 1.5, size=1500, rng=0).round()
+
+    def fitted(low, high):
+        left, right = np.full((y <= 1).sum(), low), np.full((y > 5).sum(), high)
+        exact = y[(y > 1) & (y <= 5)]
+        return tweedie.fit(stats.CensoredData(unit * exact, left=unit * left, right=unit * right))
+
+    assert_close(fitted(1.5, 5.9), fitted(1, 5), 1e-5)
+    assert abs(fitted(1.5, 5.9)[1] / unit - y.mean()) < 2 * stats.sem(y)

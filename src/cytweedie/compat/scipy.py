@@ -11,7 +11,6 @@ import numpy as np
 from scipy import integrate, optimize, stats
 
 import cytweedie as tw
-from cytweedie import Tweedie
 
 __all__ = ["tweedie"]
 
@@ -20,10 +19,7 @@ MAX_POWER = 1000  # of `tw.logpdf`
 LOWEST_FITTED_POWER = 1.01  # as in `tw.profile_power`
 IMPOSSIBLE = 1e300  # a loss in place of infinity, which the search cannot subtract
 FARTHEST_TAIL = 1e-300  # a probability just short of underflow
-QUANTILES = (Tweedie.ppf, Tweedie.isf)
-
-# A copy and a check of the parameters would cost more than a call's own work.
-_law = Tweedie._unchecked
+QUANTILES = (tw.ppf, tw.isf)
 
 
 def _is_possible(p: Any, mu: Any, phi: Any) -> Any:
@@ -40,38 +36,38 @@ def _rescaled(p: Any, mu: Any, phi: Any, scale: Any) -> tuple[Any, Any, Any]:
     return p, np.multiply(scale, mu), np.multiply(scale ** (2 - p), phi)
 
 
-def _evaluate(method: Callable[..., Any], x: Any, p: Any, mu: Any, phi: Any) -> Any:
-    """The methods of `Tweedie` refuse what scipy answers with NaN, and pass NaN through."""
+def _evaluate(function: Callable[..., Any], x: Any, p: Any, mu: Any, phi: Any) -> Any:
+    """Our functions refuse what scipy answers with NaN, and pass NaN through."""
     try:
-        return method(_law(mu, phi, p), x)
+        return function(x, mu, phi, p)
     except ValueError:
         x, p, mu, phi = (np.asarray(value, float) for value in (x, p, mu, phi))
     possible = _is_possible(p, mu, phi)
-    if method in QUANTILES:
+    if function in QUANTILES:
         x = np.where((x >= 0) & (x <= 1), x, np.nan)
     mu, phi, p = (np.where(possible, value, np.nan) for value in (mu, phi, p))
-    return method(_law(mu, phi, p), x)
+    return function(x, mu, phi, p)
 
 
-def _methods(method: Callable[..., Any], summary: str) -> tuple[Any, Any]:
+def _methods(function: Callable[..., Any], summary: str) -> tuple[Any, Any]:
     """A public method that skips scipy's masking and copying, and the hook that scipy calls."""
 
     def of_value(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
         (p, mu, phi), loc, scale = self._arguments(args, kwds)
         if not (isinstance(loc, int | float) and loc == 0):
             x = np.subtract(x, loc)
-        return _evaluate(method, x, *_rescaled(p, mu, phi, scale))
+        return _evaluate(function, x, *_rescaled(p, mu, phi, scale))
 
     def of_probability(self: Any, q: Any, *args: Any, **kwds: Any) -> Any:
         (p, mu, phi), loc, scale = self._arguments(args, kwds)
-        return _evaluate(method, q, *_rescaled(p, mu, phi, scale)) + np.asarray(loc)
+        return _evaluate(function, q, *_rescaled(p, mu, phi, scale)) + np.asarray(loc)
 
     def hook(self: Any, x: Any, p: Any, mu: Any, phi: Any) -> Any:
-        return _evaluate(method, x, p, mu, phi)
+        return _evaluate(function, x, p, mu, phi)
 
-    public = of_probability if method in QUANTILES else of_value
+    public = of_probability if function in QUANTILES else of_value
     # Bound methods are pickled by name, as when `tweedie.cdf` goes to another process.
-    public.__name__, hook.__name__ = method.__name__, f"_{method.__name__}"
+    public.__name__, hook.__name__ = function.__name__, f"_{function.__name__}"
     public.__doc__ = f"{summary}, given ``p, mu, phi, loc=0, scale=1``."
     return public, hook
 
@@ -96,9 +92,9 @@ def _parts(data: Any) -> tuple[Any, Any, Any, Any]:
     return np.asarray(data, float), np.empty(0), np.empty(0), np.empty((0, 2))
 
 
-def _probability_between(low: Any, high: Any, *shapes: Any) -> Any:
+def _probability_between(low: Any, high: Any, law: tw.Tweedie) -> Any:
     """P(low < Y <= high), from the tail in which the difference does not cancel."""
-    below, above = (_evaluate(tail, [low, high], *shapes) for tail in (Tweedie.cdf, Tweedie.sf))
+    below, above = law.cdf([low, high]), law.sf([low, high])
     return np.where(below[0] < 0.5, below[1] - below[0], above[0] - above[1])
 
 
@@ -118,7 +114,10 @@ def _moment_shapes(y: Any, p: Any, mu: Any, phi: Any, powers: tuple[float, float
 
 
 class _Rounded(stats.CensoredData):
-    """Intervals that stand for rounded values, whose own mean is what `mu` then gives."""
+    """Values that were rounded to `step`, and whose own mean is what `mu` then gives.
+
+    Each exact one is held as an interval, since scipy's `fit` unwraps data with nothing censored.
+    """
 
     step: float
 
@@ -133,16 +132,15 @@ def _check_determined(data: Any, n_free: int) -> None:
 
 
 def _as_recorded(data: Any, loc: float) -> Any:
-    """The data, with any counts or rounded values turned into the intervals that they stand for."""
+    """The data, marked as `_Rounded` if its exact values are counts or were rounded."""
     exact, left, right, between = _parts(data)
     y = exact - loc
     step = y.any() and tw.fit_dispersion(y, y.mean(), 1.5, phi=1).resolution
     if not step:
         return data
-    half = step / 2  # a value recorded as at most c is below c + half
     multiples = loc + step * np.rint(y / step)
-    between = np.concatenate([multiples[:, None] + [-half, half], between + half])
-    rounded = _Rounded(left=left + half, right=right + half, interval=between)
+    around = multiples[:, None] + [-step / 2, step / 2]
+    rounded = _Rounded(left=left, right=right, interval=np.concatenate([around, between]))
     rounded.step = step
     return rounded
 
@@ -159,7 +157,8 @@ def _minimise(loss: Callable[[Any], float], start: Sequence[float], free: Any) -
         mu = mu0 + sd * step[1] if p == 0 else mu0 * np.exp(step[1])
         return [p, mu, phi0 * np.exp(step[2]) * mu0 ** (p0 - p) if free[2] else phi0]
 
-    # scipy's own search stops at an absolute 1e-4, and returns whether or not it converged.
+    # scipy's own search stops at an absolute 1e-4, and returns whether or not it converged. The
+    # tolerance here is a choice near the root of eps, which is all that values say of a maximum.
     corners = 0.1 * np.eye(sum(free) + 1, sum(free), -1)
     lowest = np.array([LOWEST_FITTED_POWER - p0, -np.inf, -np.inf])[free]
     found = optimize.minimize(
@@ -213,14 +212,14 @@ class tweedie_gen(stats.rv_continuous):
     0.135335 0.135335 1.0
     """
 
-    pdf, _pdf = _methods(Tweedie.pdf, "The density at x, or an atom's probability")
-    logpdf, _logpdf = _methods(Tweedie.logpdf, "The log of `pdf` at x")
-    cdf, _cdf = _methods(Tweedie.cdf, "P(Y <= x)")
-    logcdf, _logcdf = _methods(Tweedie.logcdf, "log P(Y <= x)")
-    sf, _sf = _methods(Tweedie.sf, "P(Y > x)")
-    logsf, _logsf = _methods(Tweedie.logsf, "log P(Y > x)")
-    ppf, _ppf = _methods(Tweedie.ppf, "The smallest x with P(Y <= x) >= q")
-    isf, _isf = _methods(Tweedie.isf, "The smallest x with P(Y > x) <= q")
+    pdf, _pdf = _methods(tw.pdf, "The density at x, or an atom's probability")
+    logpdf, _logpdf = _methods(tw.logpdf, "The log of `pdf` at x")
+    cdf, _cdf = _methods(tw.cdf, "P(Y <= x)")
+    logcdf, _logcdf = _methods(tw.logcdf, "log P(Y <= x)")
+    sf, _sf = _methods(tw.sf, "P(Y > x)")
+    logsf, _logsf = _methods(tw.logsf, "log P(Y > x)")
+    ppf, _ppf = _methods(tw.ppf, "The smallest x with P(Y <= x) >= q")
+    isf, _isf = _methods(tw.isf, "The smallest x with P(Y > x) <= q")
 
     def _arguments(self, args: Any, kwds: Any) -> Any:
         """The shapes, loc and scale. scipy generates this private parser for each distribution."""
@@ -242,7 +241,7 @@ class tweedie_gen(stats.rv_continuous):
     def _rvs(self, p: Any, mu: Any, phi: Any, size: Any = None, random_state: Any = None) -> Any:
         if isinstance(random_state, np.random.RandomState):
             random_state = np.random.default_rng(random_state.randint(1 << 31, size=4))
-        return _law(mu, phi, p).rvs(size, random_state)
+        return tw.rvs(mu, phi, p, size=size, rng=random_state)
 
     def _stats(self, p: Any, mu: Any, phi: Any) -> tuple[Any, Any, Any, Any]:
         base = np.where(p == 0, 1.0, mu)  # a normal mean may be zero or negative
@@ -283,8 +282,8 @@ class tweedie_gen(stats.rv_continuous):
         p, mu, phi = shapes = _rescaled(p, mu, phi, scale)
         if not self._argcheck(*shapes):
             return np.float64(np.nan)
-        law = self(*shapes)
-        low = max(law.support()[0], -np.inf if lb is None else lb - loc)
+        law = tw.Tweedie(mu, phi, p)
+        low = max(self.support(*shapes)[0], -np.inf if lb is None else lb - loc)
         high = np.inf if ub is None else ub - loc
         if np.isnan([lb or 0, ub or 0]).any():
             return np.float64(np.nan)
@@ -308,7 +307,7 @@ class tweedie_gen(stats.rv_continuous):
             options = {"epsabs": 0, "limit": 500} | kwds
             pieces = itertools.pairwise([low, *sorted(inside), high])
             total = sum(_integral(shifted, law, *piece, options) for piece in pieces)
-            mass = _probability_between(low, high, *shapes)
+            mass = _probability_between(low, high, law)
             if 1 < p < 2 and low == 0 and (atom := law.pdf(0.0)):
                 total, mass = total + atom * shifted(0.0), mass + atom
         return np.divide(total, mass if conditional else 1)
@@ -319,7 +318,7 @@ class tweedie_gen(stats.rv_continuous):
 
         def of_one(*shapes: float) -> float:
             # The error is some tens of times this probability.
-            if _probability_between(0, math.ulp(0), *shapes) > 1e-6:
+            if self.cdf(math.ulp(0), *shapes) - self.cdf(0, *shapes) > 1e-6:
                 raise ValueError("at this phi, too many values underflow for an entropy")
             return self.expect(lambda x: -self.logpdf(x, *shapes), shapes)
 
@@ -328,21 +327,16 @@ class tweedie_gen(stats.rv_continuous):
     def nnlf(self, theta: Sequence[float], x: Any) -> Any:
         """The negative log-likelihood of `x`, censored or not, at (p, mu, phi, loc, scale)."""
         p, mu, phi, loc, scale = theta
-        shapes = _rescaled(p, mu, phi, scale)
-        if not self._argcheck(*shapes):
+        p, mu, phi = _rescaled(p, mu, phi, scale)
+        step = x.step if isinstance(x, _Rounded) else 0
+        if not self._argcheck(p, mu, phi) or (step and p <= 1):
             return np.inf
-        if isinstance(x, _Rounded):
-            if p <= 1:
-                return np.inf
-            shapes = (p, Tweedie(shapes[1], shapes[2], p, x.step)._latent, shapes[2])
+        law = tw.Tweedie(mu, phi, p, resolution=step)
         exact, left, right, between = (part - loc for part in _parts(x))
         with np.errstate(divide="ignore"):
-            censored = [
-                self.logcdf(left, *shapes),
-                self.logsf(right, *shapes),
-                np.log(_probability_between(*between.T, *shapes)),
-            ]
-        return -self.logpdf(exact, *shapes).sum(axis=0) - np.concatenate(censored).sum()
+            intervals = np.log(_probability_between(between[:, 0], between[:, 1], law))
+        censored = np.concatenate([law.logcdf(left), law.logsf(right), intervals])
+        return -law.logpdf(exact).sum(axis=0) - censored.sum()
 
     # What scipy's `fit` gives an optimizer. Its own drops zeros from censored data.
     _penalized_nnlf = nnlf
