@@ -240,6 +240,7 @@ def test_a_column_named_like_an_expression_is_not_taken_for_it(frame):
     for formula in ["y ~ . + log(z)", "y ~ log(z) + .", "y ~ `log(z)` + log(z)"]:
         with pytest.raises(ValueError, match="both as an expression and as the name of a column"):
             read_formula(formula, data)
+    assert read_formula("y ~ z + {z}", data)[0].names == ("Intercept", "z")
     [chunk] = read_formula("y ~ log(z)", data, weights="log(z)")[1].chunks
     assert_array_equal(chunk.weights, frame.w)
     assert_array_equal(chunk.columns.dense[0], np.log(frame.z))

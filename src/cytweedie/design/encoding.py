@@ -463,9 +463,8 @@ def _kind(level: Any) -> object:
     """Levels of different kinds are never equal."""
     if isinstance(level, datetime.date):
         return "a zoned time" if getattr(level, "tzinfo", None) else "a time"
-    if isinstance(level, Number | np.bool_):
-        return Number
-    return next((kind for kind in (str, tuple) if isinstance(level, kind)), type(level))
+    kinds = (str, tuple, datetime.timedelta, Number)
+    return next((kind for kind in kinds if isinstance(level, kind)), type(level))
 
 
 def _comparable(levels: list[Any]) -> list[Any]:

@@ -124,7 +124,8 @@ def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> Parse
         skeleton.append("%in%" if word == "in" else word)
     for name, text in written:
         expressions.setdefault(name, text)
-    ambiguous = [name for name, text in written if expressions[name] != text]
+    # {x} and x are written differently, but mean the same.
+    ambiguous = [n for n, text in written if expressions[n] != text and not n.isidentifier()]
     for name in dot:
         if "`" in name:
             raise ValueError(f"a dot cannot stand for the column {name!r}; remove its backtick")
