@@ -98,13 +98,13 @@ def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> Parse
     response, expressions = "", {}
     if left:
         # As in R, `a / b ~ x` has the response a / b, where formulaic sees the terms a and a:b.
-        written = formula[:tilde] if len(left) == 1 else f"I({formula[:tilde].strip()})"
-        [token] = sanitize_tokens(tokenize(written))
+        text = formula[:tilde] if len(left) == 1 else f"I({formula[:tilde].strip()})"
+        [token] = sanitize_tokens(tokenize(text))
         response, expressions = token.token, {token.token: _expression(token)}
 
     # formulaic evaluates parts of some expressions as it parses, so it is shown placeholders.
     placeholders: dict[str, str] = {}
-    skeleton, dot, written = [], [], list(expressions.items())
+    skeleton, dot, written = [], [], []
     for token in sanitize_tokens(right):
         word = token.token
         if token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
