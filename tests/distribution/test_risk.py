@@ -23,6 +23,12 @@ def assert_relative(actual, expected, tolerance=TOLERANCE, **inputs):
     assert_close(actual, expected, tolerance, floor=1e-300, **inputs)
 
 
+def assert_not_all_direct(name, actual, inputs):
+    """A polynomial's value differs from the direct one in its last bits."""
+    direct = [call(name, *row) for row in zip(*inputs.values(), strict=True)]
+    assert np.mean(np.not_equal(actual, direct)) > 0.1
+
+
 def table_of(name, path):
     """The inputs, and the values from ball arithmetic (see tests/reference)."""
     inputs, values = read(path)
@@ -52,6 +58,7 @@ def test_large_calls_against_ball_arithmetic(name, path):
     rows = zip(*inputs.values(), strict=True)
     actual = [call(name, y, mu * padding, phi, p)[0] for y, mu, phi, p in rows]
     assert_relative(actual, expected, **inputs)
+    assert_not_all_direct(name, actual, inputs)
 
 
 @each(RISKS)
@@ -62,6 +69,7 @@ def test_surfaces_against_ball_arithmetic(name, path):
     rows = zip(*inputs.values(), strict=True)
     actual = [call(name, y * padding, mu, phi, p)[0] for y, mu, phi, p in rows]
     assert_relative(actual, expected, **inputs)
+    assert_not_all_direct(name, actual, inputs)
 
 
 @pytest.mark.parametrize("p", [1, 1.003, 1.05, 1.5, 2.5])
@@ -98,6 +106,20 @@ def test_against_integrals_of_the_tails(p):
     assert_relative(tw.limited_mean(2, 1.2, 0.7, p), area(tw.sf, 1, 0, 2))
     assert_relative(tw.stop_loss(2, 1.2, 0.7, p), area(tw.sf, 1, 2, np.inf))
     assert_relative(tw.crps(2, 1.2, 0.7, p), area(tw.cdf, 2, 0, 2) + area(tw.sf, 2, 2, np.inf))
+
+
+@pytest.mark.parametrize("p", [1.0001, 1.003, 1.05, 1.5, 1.9])
+@pytest.mark.parametrize("rate", [0.01, 1, 12])
+def test_against_sums_over_the_number_of_jumps(p, rate):
+    """From scipy. For gamma variables, E min(G, G') is a sum of two incomplete beta functions."""
+    phi, counts, y = 1 / (rate * (2 - p)), np.arange(1, 80), 1.3 * max(1, 1 / rate)
+    mass, shape = stats.poisson.pmf(counts, rate), counts * (2 - p) / (p - 1)
+    scale = phi * (p - 1)
+    below = shape * scale * special.gammainc(shape + 1, y / scale)
+    limited = mass @ (below + y * special.gammaincc(shape, y / scale))
+    least = 2 * scale * (mass * shape) @ special.betainc(shape[:, None] + 1, shape, 0.5) @ mass
+    assert_relative(tw.limited_mean(y, 1, phi, p), limited)
+    assert_relative(tw.crps(y, 1, phi, p), y - 2 * limited + least)
 
 
 @pytest.mark.parametrize("q", [0.01, 0.5, 0.999, 1 - 1e-12, 1 - 2**-53])
@@ -208,11 +230,13 @@ def test_dask(name):
 
 
 @pytest.mark.parametrize("p", 2 + np.geomspace(4e-16, 1e-12, 9))
-def test_a_limited_mean_just_above_the_gamma(p):
+@pytest.mark.parametrize("phi", [1e32, 1e45])
+@pytest.mark.usefixtures("instruction_set")
+def test_a_limited_mean_just_above_the_gamma(p, phi):
     """With so small a shape a, the gamma's is y a E1(x) + 1 - exp(-x), at x = y a and mean 1."""
-    x = np.geomspace(1e-9, 1e-2, 20)
+    x = np.geomspace(1e-20, 1e-2, 60)
     expected = x * special.exp1(x) - np.expm1(-x)
-    np.testing.assert_allclose(tw.limited_mean(x * 1e32, 1, 1e32, p), expected, rtol=1e-10)
+    np.testing.assert_allclose(tw.limited_mean(x * phi, 1, phi, p), expected, rtol=1e-10)
 
 
 def test_a_subnormal_score_is_not_negative():

@@ -200,16 +200,20 @@ cdef inline double pole_nearness(double distance, double versine) noexcept nogil
 
 
 cdef void limited_terms(
-    const Panel* panel, double q, double t, double log_pole, Output exponent, Output factor
+    const Panel* panel, double q, double t, double log_pole, Output exponent, Output factor,
+    Output size,
 ) noexcept nogil:
     """For the integral of (1 - exp(-nu W)) K dW, which from p = 1.5 up gives the limited mean.
 
     That of K dW alone is pi min(y, mu) / y. Above p = 2 the integrand falls slowly on the right,
     so its limit for a pole at zero is taken out. By parts, that limit gives the mean E of
     pi - u + q r^(-1/q) sin(u / q).
+
+    Just above p = 2 those two parts cancel over a long stretch, and then part again. So `size`
+    adds their magnitudes, and the sum is cut off only where that is negligible.
     """
     cdef double[PANEL] level, held
-    cdef double distance, supplement, angle, near, taken_out = q > 1
+    cdef double distance, supplement, angle, near, by_parts, taken_out = q > 1
     cdef const double* excess = &panel.log_sine_excess[0]
     cdef int k
     for k in range(PANEL):
@@ -221,22 +225,25 @@ cdef void limited_terms(
         factor[k] = (
             q * panel.sine[k] * (near - taken_out) * -vexpm1(-level[k]) / smaller(level[k], 1)
         )
+        size[k] = fabs(factor[k])
     if not taken_out:
         return
     for k in range(PANEL):
         supplement = vangle(panel.sine[k], panel.versine[k] - 1)
         angle = smaller(PI - supplement, PI * (q - 1) + supplement) / q  # or its supplement
-        factor[k] += relative_to_top(panel.log_radius[k] - t - held[k] - level[k]) * (
+        by_parts = relative_to_top(panel.log_radius[k] - t - held[k] - level[k]) * (
             supplement + q * vexp(excess[k] - panel.log_radius[k] / q)
             * angle * (1 + cosine_series(angle * angle, 2))
         )
+        factor[k] += by_parts
+        size[k] += by_parts
 
 
 cdef inline double add_panel(
     Quadrature* result, const Panel* panel, Integrand integrand, double q, double t, double log_pole
 ) noexcept nogil:
-    """Returns the panel's own share of result.total."""
-    cdef double[PANEL] exponent, factor
+    """Returns the size of the panel's terms, in the units of result.total."""
+    cdef double[PANEL] exponent, factor, size
     cdef double distance, run, side = 1. if integrand == RIGHT_ANGLE else -1.
     cdef int k
     for k in range(PANEL):
@@ -251,7 +258,7 @@ cdef inline double add_panel(
             factor[k] = panel.sine[k] * pole_nearness(distance, panel.versine[k])
             exponent[k] -= panel.log_radius[k] + panel.log_sine_excess[k] + 2 * larger(distance, 0)
     elif integrand == LIMITED:
-        limited_terms(panel, q, t, log_pole, exponent, factor)
+        limited_terms(panel, q, t, log_pole, exponent, factor, size)
     else:
         for k in range(PANEL):
             distance = log_pole - panel.log_radius[k]
@@ -266,7 +273,7 @@ cdef inline double add_panel(
         exponent[k] = vexp(larger(exponent[k] - result.top, -3 * FAR))
     cdef double share = weighted_sum(PANEL, exponent, factor)
     result.total += share
-    return share
+    return weighted_sum(PANEL, exponent, size) if integrand == LIMITED else fabs(share)
 
 
 cdef Quadrature integrate(
@@ -290,7 +297,7 @@ cdef Quadrature integrate(
     cdef const Panel* panel
     while True:
         panel = fetch_panel(w.contour, p, result.last, False)
-        share = fabs(add_panel(&result, panel, integrand, q, t, log_pole))
+        share = add_panel(&result, panel, integrand, q, t, log_pole)
         # Beyond nu W = 50 nothing is left of a mean. At p = 1.5 and below W may level off instead.
         if not (panel.log_level[PANEL - 1] - t < 3.9 and (p > 1.6 or result.last < 20)):
             if not (integrand == LIMITED and share > 8 * cut * fabs(result.total)):
@@ -299,7 +306,7 @@ cdef Quadrature integrate(
     while True:
         result.first -= 1
         panel = fetch_panel(w.contour, p, result.first, False)
-        share = fabs(add_panel(&result, panel, integrand, q, t, log_pole))
+        share = add_panel(&result, panel, integrand, q, t, log_pole)
         if not (share > 8 * cut * fabs(result.total) or panel.log_level[0] > t):
             break
     result.total *= CONTOUR_STEP

@@ -34,11 +34,13 @@ cdef inline Split from_limited(double limited, double y, double mu) noexcept nog
 
 
 cdef double normal_excess(double y, double mu, double phi) noexcept nogil:
+    """The standard deviation times pdf(z) - z sf(z), at z deviations from the mean."""
     cdef double z = sqrt(deviance_over(y, mu, phi, 0, 2)), rest = 0
     cdef int k
-    if z < 6:
+    if z < 6:  # the difference loses a factor of about z^2
         return sqrt(phi) * (exp(-0.5 * z * z - LOG_SQRT_2PI) - 0.5 * z * erfc(z * sqrt(0.5)))
-    # That would cancel. Laplace's continued fraction for Mills' ratio is 1 / (z + rest).
+    # Laplace's continued fraction for Mills' ratio is 1 / (z + rest). From z = 6, twenty terms
+    # give `rest` to 1e-15.
     for k in range(20, 0, -1):
         rest = k / (z + rest)
     return times_exp(sqrt(phi) * rest / (z + rest), -0.5 * z * z - LOG_SQRT_2PI)
@@ -139,7 +141,9 @@ cdef Split poisson_split(
 cdef Split split_mean(
     Workspace* w, double y, double mu, double phi, double p, bint for_limited
 ) noexcept nogil:
-    """The limited mean is the accurate part if `for_limited`, or else the rest."""
+    """Chooses the route. Only one side need have full relative accuracy: the limited mean if
+    `for_limited`, and otherwise the excess and the stop-loss premium.
+    """
     if fabs(y) == INFINITY or (p != 0 and (y <= 0 or mu == 0)):
         return from_excess(0, y, mu)
     if p == 0:
@@ -161,12 +165,11 @@ cdef Split split_mean(
             log_value = mixture_excess(w, t, r, log_rate, True)
             return from_jumps(log_value, y, mu, phi, p, for_limited)
         return from_excess(times_exp(y, mixture_excess(w, t, r, log_rate, False)), y, mu)
-    # Taking the excess from min(y, mu) loses at most a factor exp(depth). The excess also costs
-    # more with depth, since its integrand is level over that range.
+    # Taking the excess from min(y, mu) loses at most a factor exp(depth): three digits at 7.
+    # The excess's own integrand is level over that depth, so 20 is a choice that bounds its cost.
     cdef double depth = t + w.log_q - larger(w.q * r, 0)
     if depth > (7 if for_limited else 20):
-        # Just above 2 the integrand dips below the sum's cut-off, and the gamma's path is as good.
-        log_value = log_mean(w, 2 if 2 < p < 2 + 2e-13 else p, LIMITED, t, w.q * r) - deviance
+        log_value = log_mean(w, p, LIMITED, t, w.q * r) - deviance
         log_value = log_add(log_value, log_shortfall(y, mu, phi, p) - larger(r, 0))
         return from_limited(times_exp(y, log_value), y, mu)
     # Where log_mean holds t back, y = mu and the excess is proportional to sqrt(x).
@@ -202,7 +205,7 @@ cdef double tail_mean_curve(Workspace* w, double t, double p, double probability
 
 
 cdef inline double tail_mean_cells(const Block* b) noexcept nogil:
-    """For a unit of t. Towards p = 1 the quantile moves in steps, whose corners need more.
+    """Cells in a unit of t. Towards p = 1 the quantile moves in steps, whose corners need more.
 
     Typical data span 4 units, so the cells cost at most a quarter as much as the rows would.
     """
