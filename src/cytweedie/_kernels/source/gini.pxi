@@ -19,8 +19,8 @@ cdef inline double sine(double angle) noexcept nogil:
 
 
 cdef double gini_integral(double t, double p, bint complement) noexcept nogil:
-    """The log of G, or of 1 - G."""
-    cdef double q = p - 1, a = (2 - p) / q if p != 2 else 1e-30
+    """The log of G, or of 1 - G. Panels of nodes are added until the rest is negligible."""
+    cdef double q = p - 1, a = jump_shape(p)
     cdef double by_a = 1 / a, by_q = 1 / q, size = fabs(a), log_two_nu = LOG_2 - t - vlog(q)
     cdef double deviation = sqrt(2) * vexp(-0.5 * t) * by_q  # of Y - Y', over the jumps' scale
     # The rule is exact but for the mass of |Y - Y'| beyond 2 pi / step. This allows for 8.5
@@ -109,6 +109,7 @@ cdef double gini_curve(Workspace* w, double t, double p, double unused) noexcept
     """The log odds at a moderate t."""
     cdef double rate = exp(-t) / (2 - p)
     # Totals of j and j + 1 jumps are out of order with probability exp(-a / (4 j + 2)).
+    # The lattice serves if that is below exp(-34), or 2e-15, at the counts that are likely.
     if p < 1.5 and (2 - p) / (p - 1) > 34 * (4 * (rate + reach_above(rate, 3)) + 2):
         return lattice_gini(t, p)
     cdef bint complement = t > larger(p - 2, 0)  # G is about 1/2 there

@@ -6,7 +6,7 @@
 cdef enum:
     HARMONICS = 24  # of a Fourier series, taken at a time
     MOST_HARMONICS = 16 * HARMONICS  # about the cost of one tail near p = 1
-    MOST_STEPS = 200  # towards a latent mean; bisection alone would need 57
+    MOST_ITERATIONS = 200  # towards a latent mean; bisection alone would need 57
     FIRST_STEPS = 64  # beyond which a power law's next correction is a billionth of its tail
     MOST_TAILS = 100000  # a sum of tails needs 16 for each step of standard deviation
 
@@ -42,6 +42,26 @@ cdef inline Turn turn_by(double angle) noexcept nogil:
     return Turn(-2 - cosine if is_odd else cosine, -sine if is_odd else sine)
 
 
+cdef struct LatentFamily:
+    # The laws of Y that differ only in their means. Means and values are always counted in steps.
+    double p
+    double log_phi  # of Y in steps, which is that of Y times step^(p-2)
+    # Tails are taken in units where a step is `unit` and the dispersion is `phi`. Those are steps,
+    # unless a large p would put the dispersion beyond the range of doubles.
+    double unit
+    double phi
+
+
+cdef inline Tails tails_in_steps(
+    Workspace* w, double y, double mu, LatentFamily law
+) noexcept nogil:
+    return tails(w, y * law.unit, mu * law.unit, law.phi, law.p)
+
+
+cdef inline double variance_in_steps(double mu, LatentFamily law) noexcept nogil:
+    return exp(law.log_phi + law.p * log(mu))
+
+
 cdef struct Moments:
     # Of K.
     double log_mean
@@ -49,7 +69,7 @@ cdef struct Moments:
     double variance
 
 
-cdef Moments moments_by_fourier(double mu, double phi, double p) noexcept nogil:
+cdef Moments moments_by_fourier(double mu, LatentFamily law) noexcept nogil:
     """From the Fourier series of the rounding error e = K - Y. NaN where that converges slowly.
 
     e is the sum of (-1)^j sin(2 pi j Y) / (pi j), so its moments follow from the characteristic
@@ -57,9 +77,13 @@ cdef Moments moments_by_fourier(double mu, double phi, double p) noexcept nogil:
     and scale. The same formula holds from p = 2 up.
     """
     cdef double[HARMONICS] error, product, square  # terms of E e, E (Y - mu) e / mu and E e^2
-    cdef double q = p - 1, shape = (2 - p) / q if p != 2 else 1e-30
-    cdef double scale = phi * q * exp(q * log(mu)), rate = mu / (scale * shape)
-    cdef double variance = mu * scale / q, bias = 0, cross = 0, spread = 1. / 12
+    cdef double q = law.p - 1, shape = jump_shape(law.p)
+    cdef double log_index = law.log_phi + q * log(mu)  # of dispersion: variance over mean
+    # The scale is squared below. Past exp(300) steps it no longer affects the rounding error, so
+    # the member of the family that has this scale stands in.
+    cdef double held = smaller(log_index, 300), scale = q * exp(held)
+    cdef double rate = mu * exp((held - log_index) / q) / (scale * shape)
+    cdef double variance = mu * exp(log_index), bias = 0, cross = 0, spread = 1. / 12
     cdef double j, x, growth, size, real, imaginary, tapered, doubt
     cdef Turn jump, whole
     # A peak this narrow has no harmonic that has died away by the last one.
@@ -104,70 +128,90 @@ cdef Moments moments_by_fourier(double mu, double phi, double p) noexcept nogil:
     return Moments(NAN, NAN, NAN)
 
 
-cdef Moments moments_of_wide_law(Workspace* w, double mu, double phi, double p) noexcept nogil:
+cdef Moments moments_of_wide_law(Workspace* w, double mu, LatentFamily law) noexcept nogil:
     """Past the first steps its tail is smooth, so that rounding there moves the mean no further.
 
     The sum of the later tails is then their integral, with Euler and Maclaurin's first correction.
     """
-    cdef double bias = -split_mean(w, FIRST_STEPS, mu, phi, p, True).limited, tail = 0
+    cdef Split split = split_mean(w, law.unit * FIRST_STEPS, law.unit * mu, law.phi, law.p, True)
+    cdef double bias = -split.limited / law.unit, tail = 0
     cdef int k
     for k in range(FIRST_STEPS):
-        tail = exp(tails(w, k + 0.5, mu, phi, p).log_sf)
+        tail = exp(tails_in_steps(w, k + 0.5, mu, law).log_sf)
         bias += tail
-    bias += (exp(tails(w, FIRST_STEPS + 0.5, mu, phi, p).log_sf) - tail) / 24
-    return Moments(log(mu + bias), NAN, phi * exp(p * log(mu)))
+    bias += (exp(tails_in_steps(w, FIRST_STEPS + 0.5, mu, law).log_sf) - tail) / 24
+    return Moments(log(mu + bias), NAN, variance_in_steps(mu, law))
 
 
-cdef Moments moments_by_tails(Workspace* w, double mu, double phi, double p) noexcept nogil:
-    """Sum the tails at the half steps, outwards from the whole number nearest to mu."""
+cdef Moments moments_by_tails(Workspace* w, double mu, LatentFamily law) noexcept nogil:
+    """Sum the tails at the half steps, outwards from the whole number nearest to mu.
+
+    A law is too wide for that if more than exp(-20), or 2e-9, lies beyond MOST_TAILS steps.
+    """
     cdef double centre = rint(mu), first = 0, second = 0, term
     # Below half a step everything is relative to the first tail, which may underflow.
-    cdef double unit = 0 if centre else tails(w, 0.5, mu, phi, p).log_sf
+    cdef double log_first = 0 if centre else tails_in_steps(w, 0.5, mu, law).log_sf
     cdef int k, side
-    cdef double beyond = tails(w, centre + MOST_TAILS, mu, phi, p).log_sf - unit
-    if beyond > -20 or tails(w, centre - MOST_TAILS, mu, phi, p).log_cdf > -20:
-        return moments_of_wide_law(w, mu, phi, p)
+    cdef double beyond = tails_in_steps(w, centre + MOST_TAILS, mu, law).log_sf - log_first
+    if beyond > -20 or tails_in_steps(w, centre - MOST_TAILS, mu, law).log_cdf > -20:
+        return moments_of_wide_law(w, mu, law)
     for side in range(-1, 2, 2):
         for k in range(MOST_TAILS):
             if side < 0:
-                term = exp(tails(w, centre - k - 0.5, mu, phi, p).log_cdf)
+                term = exp(tails_in_steps(w, centre - k - 0.5, mu, law).log_cdf)
             else:
-                term = exp(tails(w, centre + k + 0.5, mu, phi, p).log_sf - unit)
+                term = exp(tails_in_steps(w, centre + k + 0.5, mu, law).log_sf - log_first)
             first += side * term
             second += (2 * k + 1) * term
             if not term > 1e-13:
                 break
-    cdef double factor = exp(unit)
-    return Moments(unit + log(centre + first), NAN, factor * (second - factor * first * first))
+    # Above p = 2 the tail can be a power law, and hold much of the mean beyond the last term.
+    cdef double rest = 0, edge = law.unit * (centre + k + 1)
+    if law.p > 2:
+        rest = split_mean(w, edge, law.unit * mu, law.phi, law.p, False).stop_loss / law.unit
+    if rest > 0:
+        first += times_exp(rest, -log_first)
+    cdef double factor = exp(log_first), variance = factor * (second - factor * first * first)
+    # Where rest times its distance is over a squared step, Y's own variance is nearer than the sum.
+    if rest * (k + 1) > 1:
+        variance = variance_in_steps(mu, law)
+    return Moments(log_first + log(centre + first), NAN, variance)
 
 
-cdef Moments recorded_moments(Workspace* w, double mu, double phi, double p) noexcept nogil:
-    cdef Moments result = moments_by_fourier(mu, phi, p)
+cdef Moments recorded_moments(Workspace* w, double mu, LatentFamily law) noexcept nogil:
+    cdef Moments result = moments_by_fourier(mu, law)
     # The series gives a difference from mu, which cancels if nearly all is rounded away.
-    return result if result.log_mean > log(0.01 * mu) else moments_by_tails(w, mu, phi, p)
+    # At a hundredth of mu, two of its ten digits are lost.
+    return result if result.log_mean > log(0.01 * mu) else moments_by_tails(w, mu, law)
 
 
 cdef double log_latent_mean(
-    Workspace* w, double log_mean, double phi, double p, double guess
+    Workspace* w, double log_mean, LatentFamily law, double guess
 ) noexcept nogil:
-    """Newton's method, or the secant, inside the bracket that K <= 2 Y and |K - Y| <= 1/2 give."""
+    """The log of the mean of Y at which E K is exp(log_mean). `guess` may be NaN.
+
+    E K rises with that mean, and K <= 2 Y and |K - Y| <= 1/2 bracket the root. The search is
+    Newton's method, or the secant where the moments come with no slope. It bisects when a step
+    leaves the bracket or fails to shrink.
+    """
     cdef double mean = exp(log_mean)
     cdef double low = log(mean - 0.5) if mean > 1 else log_mean - LOG_2, high = log(mean + 0.5)
     cdef double at = guess if low < guess < high else larger(log_mean, smaller(high, 0) - 2)
     cdef double gap, step = INFINITY, last_step, before = NAN, gap_before = NAN, slope
     cdef Moments moments
     # Y is nearly normal if it is narrow, and then the mean's fraction is its tail at a half step.
-    cdef double whole = floor(mean), spread = sqrt(phi * exp(p * log(whole + 0.5)))
+    # The limits on that guess, like those on the others, are choices that affect only the cost.
+    cdef double whole = floor(mean), spread = sqrt(variance_in_steps(whole + 0.5, law))
     cdef double first_slope = 2 + fabs(log_mean), z, fraction = mean - whole
     if spread < 0.1 and fraction > 0:
         z = normal_quantile(log(smaller(fraction, 1 - fraction)))
         if -z * spread < 0.3:
             at = log(whole + 0.5 + spread * (z if fraction < 0.5 else -z))
             first_slope = exp(at - log_mean - 0.5 * z * z - LOG_SQRT_2PI) / spread
-    for _ in range(MOST_STEPS):
+    for _ in range(MOST_ITERATIONS):
         if not high - low > 1e-14 * larger(fabs(at) / 16, 1):  # a few ulps
             break
-        moments = recorded_moments(w, exp(at), phi, p)
+        moments = recorded_moments(w, exp(at), law)
         gap = moments.log_mean - log_mean
         low, high = (low, at) if gap > 0 else (at, high)
         slope = moments.slope
@@ -185,9 +229,9 @@ cdef double log_latent_mean(
 
 
 cdef inline double log_zero_probability(
-    Workspace* w, double log_mu, double phi, double p
+    Workspace* w, double log_mu, LatentFamily law
 ) noexcept nogil:
-    return tails(w, 0.5, exp(log_mu), phi, p).log_cdf
+    return tails_in_steps(w, 0.5, exp(log_mu), law).log_cdf
 
 
 # At one p, the latent mean and P(K = 0) are smooth functions of log E K and log phi. So many rows
@@ -203,6 +247,9 @@ cdef enum:
 cdef const double CELL_WIDTH = 1
 # On the coefficients of highest degree, which are some twenty times the error.
 cdef const double CELL_TOLERANCE = 2e-7
+# A standard deviation over the mean. A law that is wider than this has only a few jumps, and the
+# phase of its characteristic function turns too slowly to make a ripple. The figure is a choice.
+cdef const double NARROW_VARIATION = 0.5
 
 cdef double[SIDE] cell_nodes
 cdef double[SIDE][SIDE] cell_transform  # values to Chebyshev coefficients
@@ -224,18 +271,50 @@ cdef struct CellTable:
     Cell[MOST_CELLS] cells  # memory that is never touched costs nothing
 
 
-cdef void build_square(
+cdef inline LatentFamily family_in(const CellTable* table, double log_phi) noexcept nogil:
+    log_phi = log_phi if table.log_phi == INFINITY else table.log_phi
+    return LatentFamily(table.p, log_phi, 1, exp(log_phi))
+
+
+cdef bint misses_ripple(
+    Workspace* w, const CellTable* table, const Cell* cell, double log_mean, double log_phi,
+    double half_width,
+) noexcept nogil:
+    """Whether the cell of a narrow law is wrong at its centre or at a corner.
+
+    Such a law's latent mean ripples once in each step. That can be too fast for the nodes, and
+    leave the highest coefficients small by chance. An error also counts for more there: it moves a
+    log-probability by about its size in standard deviations.
+    """
+    cdef LatentFamily law = family_in(table, log_phi)
+    cdef double u, v, read, exact, variation = exp(0.5 * (law.log_phi + (law.p - 2) * log_mean))
+    cdef int k
+    if variation > NARROW_VARIATION:
+        return False
+    for k in range(5 if table.log_phi == INFINITY else 3):
+        u, v = (2 * (k & 1) - 1, 1 if k > 2 else -1) if k else (0, 0)
+        read = read_latent_cell(cell.series[0][0], u, v)
+        law = family_in(table, log_phi + half_width * v)
+        exact = log_latent_mean(w, log_mean + half_width * u, law, read)
+        # Beyond a variation of 1e-6, the exact value's own rounding would fail every cell.
+        if not fabs(read - exact) < CELL_TOLERANCE * larger(variation, 1e-6):
+            return True
+    return False
+
+
+cdef void build_latent_cell(
     Workspace* w, const CellTable* table, Cell* cell, double log_mean, double log_phi,
     double half_width,
 ) noexcept nogil:
     cdef double[2][SIDE][SIDE] values
     cdef double[SIDE][SIDE] partial
-    cdef double phi, guess, p = table.p, doubt = 0
+    cdef double guess, doubt = 0
+    cdef LatentFamily law
     cdef bint is_line = table.log_phi != INFINITY
     cdef double* row
     cdef int i, j, k, output
     for i in range(SIDE):
-        phi = exp(table.log_phi if is_line else log_phi + half_width * cell_nodes[i])
+        law = family_in(table, log_phi + half_width * cell_nodes[i])
         row = values[0][i]
         for j in range(SIDE):
             if i and is_line:
@@ -244,8 +323,8 @@ cdef void build_square(
             guess = row[j - 1] if j else NAN
             if i:  # as the row before moved
                 guess = values[0][i - 1][j] + (guess - values[0][i - 1][j - 1] if j else 0.)
-            row[j] = log_latent_mean(w, log_mean + half_width * cell_nodes[j], phi, p, guess)
-            values[1][i][j] = log(-log_zero_probability(w, row[j], phi, p))
+            row[j] = log_latent_mean(w, log_mean + half_width * cell_nodes[j], law, guess)
+            values[1][i][j] = log(-log_zero_probability(w, row[j], law))
     for output in range(2):
         for i in range(SIDE):
             for k in range(SIDE):
@@ -255,7 +334,9 @@ cdef void build_square(
                 cell.series[output][i][k] = inline_sum(SIDE, partial[k], cell_transform[i])
         for k in range(SIDE):
             doubt += fabs(cell.series[output][SIDE - 1][k]) + fabs(cell.series[output][k][SIDE - 1])
-    cell.passed = doubt < CELL_TOLERANCE
+    cell.passed = doubt < CELL_TOLERANCE and not misses_ripple(
+        w, table, cell, log_mean, log_phi, half_width
+    )
     memset(cell.quarters, 0, sizeof(cell.quarters))
 
 
@@ -268,7 +349,7 @@ cdef inline double sum_of_eight(const double* c, double x) noexcept nogil:
     )
 
 
-cdef inline double read_square(const double* series, double u, double v) noexcept nogil:
+cdef inline double read_latent_cell(const double* series, double u, double v) noexcept nogil:
     """Sum down the rows at v, a vector at a time, and then along the result at u."""
     cdef double[SIDE] terms, row
     cdef const Lanes* c = <const Lanes*>series
@@ -302,13 +383,13 @@ cdef double look_up(
                 return look_up(w, table, cuts, log_mean, log_phi, of_zero)
             place[0] = table.used
             table.used += 1
-            build_square(
+            build_latent_cell(
                 w, table, &table.cells[place[0]], exact_centre(log_mean, u, half),
                 exact_centre(log_phi, v, half), half,
             )
         cell = &table.cells[place[0]]
         if cell.passed:
-            return read_square(cell.series[of_zero][0], u, v)
+            return read_latent_cell(cell.series[of_zero][0], u, v)
         place = &cell.quarters[2 * (u >= 0) + (v >= 0)]
         u, v, half = 2 * u - (1 if u >= 0 else -1), 2 * v - (1 if v >= 0 else -1), 0.5 * half
     return NAN
@@ -338,6 +419,7 @@ cdef void recorded_block(Workspace* w, const Block* b, Output out) noexcept nogi
     cdef double[BLOCK] count, log_mean, log_phi, mu, phi
     cdef bint of_zero, is_likelihood = b.operation == LOG_RECORDED
     cdef double value, log_step, shared = INFINITY
+    cdef LatentFamily law
     cdef int i
     for i in range(b.n):
         log_step = vlog(b.extra[i])
@@ -372,16 +454,22 @@ cdef void recorded_block(Workspace* w, const Block* b, Output out) noexcept nogi
             if value == value and of_zero:
                 out[i] = -vexp(value)
                 continue
+            law = LatentFamily(b.p[i], log_phi[i], 1, phi[i])
+            if not is_ordinary(phi[i]):
+                law.unit, law.phi = b.extra[i], b.phi[i]
             if value != value:
-                value = log_latent_mean(w, log_mean[i], phi[i], b.p[i], NAN)
+                value = log_latent_mean(w, log_mean[i], law, NAN)
             if of_zero:
-                out[i] = log_zero_probability(w, value, phi[i], b.p[i])
+                out[i] = log_zero_probability(w, value, law)
+            elif b.operation == LATENT_MEAN:
+                out[i] = vexp(value) * b.extra[i]
+            elif b.operation == RECORDED_VARIANCE:
+                out[i] = recorded_moments(w, vexp(value), law).variance * b.extra[i] * b.extra[i]
+            elif is_ordinary(phi[i]):
+                mu[i] = vexp(value)  # such rows are integrated together, below
             else:
-                mu[i] = vexp(value)
+                out[i] = log_rounded(
+                    w, count[i] * law.unit, vexp(value) * law.unit, law.phi, law.p, law.unit
+                )
     if is_likelihood:
         log_step_probabilities(w, b, count, mu, phi, out)
-    for i in range(0 if is_likelihood else b.n):
-        if mu[i] == mu[i] and b.operation == LATENT_MEAN:
-            out[i] = mu[i] * b.extra[i]
-        elif mu[i] == mu[i]:
-            out[i] = recorded_moments(w, mu[i], phi[i], b.p[i]).variance * b.extra[i] * b.extra[i]

@@ -18,6 +18,11 @@ cdef inline double log_jump_rate(double mu, double phi, double p) noexcept nogil
     return -log_dispersion_at(mu, phi, p) - vlog(2 - p)
 
 
+cdef inline double jump_shape(double p) noexcept nogil:
+    """For formulas that divide by it, and have the gamma law as their limit at p = 2."""
+    return (2 - p) / (p - 1) if p != 2 else 1e-30
+
+
 cdef inline bint gamma_serves(double y, double mu, double phi) noexcept nogil:
     """At p = 2, whether the incomplete gamma function's recurrences are quick."""
     return 1e-2 < phi < 1 / SMALLEST_SHAPE and is_ordinary(y / mu)
@@ -135,6 +140,7 @@ cdef Tails zero_tails(double mu, double phi, double p) noexcept nogil:
 
 
 cdef Tails tails(Workspace* w, double y, double mu, double phi, double p) noexcept nogil:
+    """The tail on the far side of y from the mean is tried first, since it is usually the less."""
     cdef Tails result
     cdef double z
     if is_undefined(y, mu, phi, p):
@@ -167,6 +173,7 @@ cdef Tails tails(Workspace* w, double y, double mu, double phi, double p) noexce
         else:
             log_tail = mixture_tail(w, t, r, log_jump_rate(mu, phi, p), True)
         # Otherwise the distribution is so skewed that the upper tail is the small one here too.
+        # A cdf of at most exp(-0.1), or 0.9, costs its complement no more than a digit.
         if log_tail < -0.1:
             return tails_from(log_tail, True)
     if not by_contour:
