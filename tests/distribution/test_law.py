@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from distribution import textbook
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import optimize, stats
 
 import cytweedie as tw
 from cytweedie.distribution.recording import Recording
@@ -95,6 +96,58 @@ def test_recorded_values_against_every_step(recording, mu, phi, p):
     assert stats.kstest(law.quantile_residuals(draws, 0), "norm").pvalue > 1e-3
 
 
+@pytest.mark.parametrize("gap", [-5e-3, -1e-7, 0, 5e-3])
+def test_risk_measures_do_not_move_an_amount_to_the_recorded_value_beside_it(gap):
+    """The standard deviation is a hundredth of a step, so the only recorded value is 10,000."""
+    law, y = tw.Tweedie(1e4, 1e-10, 1.5, 1), 1e4 + gap
+    assert_allclose(law.crps(y), abs(y - 1e4), rtol=0, atol=1e-10)
+    assert_allclose(law.stop_loss(y), max(1e4 - y, 0), rtol=0, atol=1e-10)
+    assert_allclose(law.limited_mean(y), min(y, 1e4), rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("p", "step"), [(100, 1e-4), (20, 1e-20)])
+def test_fine_steps_at_a_large_power(p, step):
+    """Counted in steps, phi would underflow. Sheppard's correction adds step^2 / 12."""
+    assert_allclose(tw.Tweedie(1, 1, p, step).var(), 1 + step**2 / 12, rtol=1e-11)
+    expected = textbook.logpdf(2, 1, 1, p) + np.log(step)
+    assert_allclose(tw.loglik(2, 1, 1, p, resolution=step), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("mu", "p", "step"), [(1, 900, 10), (3, 500, 10), (50, 100, 2)])
+def test_coarse_steps_at_a_large_power(mu, p, step):
+    """The jumps' scale is beyond 1e150 steps, and the recorded values must still have mean mu."""
+    law, count = tw.Tweedie(mu, 1, p, step), 20_000
+    # Rounding moves the mean within the first steps only, since the tail is smooth past them.
+    latent = (law._latent, 1, p)
+    first_steps = step * tw.sf((np.arange(count) + 0.5) * step, *latent).sum()
+    assert_allclose(first_steps + tw.stop_loss(count * step, *latent), mu, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("mu", "phi", "p"),
+    [(151.9519, 0.00123629947, 1.0798010), (33.6234, 0.00659606044, 1.1813127)],
+)
+@pytest.mark.parametrize("phi_by_row", [False, True])
+def test_many_rows_of_a_law_that_is_narrower_than_a_step(mu, phi, p, phi_by_row):
+    """Its latent mean ripples with each step. Here it is found from sums of tails, by Brent."""
+    y, edges = np.ceil(mu) + 1, np.arange(2 * mu) + 0.5
+    latent = optimize.brentq(lambda m: tw.sf(edges, m, phi, p).sum() - mu, mu - 1, mu + 1)
+    expected = np.log(tw.sf(y - 0.5, latent, phi, p) - tw.sf(y + 0.5, latent, phi, p))
+    dispersions = np.full(5000, phi) if phi_by_row else phi
+    total = tw.loglik(np.full(5000, y), mu, dispersions, p, resolution=1)
+    assert_allclose(total / 5000, expected, rtol=1e-7)
+
+
+def test_a_variance_whose_power_of_the_mean_is_out_of_range():
+    assert_allclose(tw.Tweedie([1e200, 1e-200], [1e-300, 1e300], 2).var(), [1e100, 1e-100], 1e-12)
+
+
+def test_each_row_of_a_latent_law_draws_its_own_residual():
+    law = tw.Tweedie._as_recorded(Recording(1.0, keeps_mean=False), 3, np.ones(500), 1.5, None)
+    shares = stats.norm.cdf(law.quantile_residuals(0, rng=0)) / tw.cdf(0.5, 3, 1, 1.5)
+    assert stats.kstest(shares, "uniform").pvalue > 1e-3
+
+
 @pytest.mark.parametrize("name", ["limited_mean", "stop_loss", "crps"])
 @pytest.mark.parametrize("step", [1e-6, 1e-12, 1e-20])
 def test_fine_steps_reach_the_exact_values_at_once(name, step):
@@ -151,6 +204,26 @@ def test_poisson_and_gamma_parameters(resolution):
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_poisson_and_gamma_parameters_keep_their_labels():
+    rate = pd.Series([1.0, 2.0])
+    with pytest.raises(ValueError, match="orders"):
+        tw.Tweedie.from_poisson_gamma(rate, 1, 1).cdf(rate[::-1])
+
+
+@pytest.mark.parametrize("value", ["1", np.array([1j]), pd.Series(["1"], dtype=object)])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda value: tw.Tweedie(1, 1, 1.5, 1).cdf(value),
+        lambda value: tw.Tweedie(1, 1, 1.5, value),
+        lambda value: tw.Tweedie.from_poisson_gamma(value, 1, 1),
+    ],
+)
+def test_only_real_numbers_are_taken(call, value):
+    with pytest.raises(TypeError, match="must hold real numbers"):
+        call(value)
 
 
 def test_it_is_a_value():

@@ -44,5 +44,9 @@ def refusal(
     position = np.unravel_index(row, shape)[len(shape) - values.ndim :]
     index = tuple(int(i) if size > 1 else 0 for i, size in zip(position, values.shape, strict=True))
     value = float(values[index])
+    return bad_value(name, value, index, _rule(name, operation, value, p))
+
+
+def bad_value(name: str, value: float, index: tuple[int, ...], rule: str) -> ValueError:
     where = f" at index {index[0] if len(index) == 1 else index}" if index else ""
-    return ValueError(f"{name} is {value!r}{where}: {_rule(name, operation, value, p)}")
+    return ValueError(f"{name} is {value!r}{where}: {rule}")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cytweedie._kernels.faults import bad_value
 from cytweedie.data.pairing import is_dask, is_pandas
 from cytweedie.distribution import density, risk, sampling, tails
 from cytweedie.distribution.calls import pair
@@ -17,6 +18,7 @@ from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.steps import Steps
 from cytweedie.distribution.types import Floats, Result, Seed
 
+# A law keeps its steps in `resolution`, so of a recording's step it asks only whether it is 0.
 EXACT, WHOLE_STEPS = Recording(), Recording(1.0)
 
 
@@ -63,11 +65,11 @@ class Tweedie:
             tails.isf(1.0, mu, phi, p)  # refuses impossible parameters
         given = {"mu": mu, "phi": phi, "p": p, "resolution": resolution}
         vars(self).update({name: _own(value) for name, value in given.items()})
-        vars(self)["_labelled"] = next((v.copy() for v in given.values() if is_pandas(v)), None)
+        self._label(*given.values())
         if is_dask(resolution) or np.any(self.resolution):
             vars(self)["_recording"] = WHOLE_STEPS
             if not is_lazy:
-                _with_steps(self.mu, self.phi, self.p, self.resolution)
+                _with_steps(*map(np.asarray, self._parameters))
 
     @classmethod
     def _unchecked(
@@ -83,14 +85,16 @@ class Tweedie:
         cls, recording: Recording, mu: Any, phi: Any, p: float, weights: Any
     ) -> Tweedie:
         """Of rows with these prior weights, or None for 1. A row of zero weight gives NaN."""
-        labelled = next((v.copy() for v in (mu, weights) if is_pandas(v)), None)
+        given = (None, mu, None, None, None, weights)  # in the places that messages name
         if weights is not None:
-            given = (None, mu, None, None, None, weights)  # in the places that messages name
             mu, weights = (_by_row(partial(_weighted, k), *given) for k in range(2))
             phi = phi / weights
-        law = cls(mu, phi, p, recording.steps(weights))
-        vars(law)["_labelled"] = labelled
-        return law._like(recording)
+        return cls(mu, phi, p, recording.steps(weights))._label(*given)._like(recording)
+
+    def _label(self, *given: Any) -> Tweedie:
+        """Completes a new law with the first pandas object among those that it was made from."""
+        vars(self)["_labelled"] = next((v.copy() for v in given if is_pandas(v)), None)
+        return self
 
     def _like(self, recording: Recording) -> Tweedie:
         """Completes a new law with what its resolution does not say, such as a second rounding."""
@@ -110,7 +114,7 @@ class Tweedie:
         Tweedie(mu=4., phi=2., p=1.5)
         """
         mu, phi, p = (_by_row(partial(_from_jumps, k), rate, shape, scale) for k in range(3))
-        law = cls(mu, phi, p, resolution)
+        law = cls(mu, phi, p, resolution)._label(rate, shape, scale, resolution)
         if law._recording.step:
             vars(law)["_latent"] = law.mu
             vars(law)["mu"] = _own(law.stop_loss(0.0))
@@ -242,8 +246,12 @@ class Tweedie:
 
 
 def _floats(value: Any) -> Floats:
-    """A masked value is missing."""
-    return np.ma.filled(np.asanyarray(value).astype(float, copy=False), np.nan)
+    """A masked value is missing. Text and complex numbers are refused, as by the kernels."""
+    array = np.asanyarray(value)
+    is_text = array.dtype == object and any(isinstance(v, (str, bytes)) for v in array.flat)
+    if is_text or array.dtype.kind not in "biufO":
+        raise TypeError(f"each argument must hold real numbers, not {array.dtype}")
+    return np.ma.filled(array.astype(float, copy=False), np.nan)
 
 
 def _own(value: Any) -> Any:
@@ -256,7 +264,10 @@ def _own(value: Any) -> Any:
 
 
 def _by_row(function: Callable[..., Any], *arguments: Any, **options: Any) -> Result:
-    """An element-wise function of arrays in memory, or of each block of Dask collections."""
+    """An element-wise function of arrays in memory, or of each block of Dask collections.
+
+    None holds an argument's place. The only option is `rng`, of which each block gets its own.
+    """
 
     def of_block(*block: Any, rng: Seed = None) -> Result:
         arrays: list[Any] = [None if value is None else _floats(value) for value in block]
@@ -276,9 +287,7 @@ def _by_row(function: Callable[..., Any], *arguments: Any, **options: Any) -> Re
 def _refuse(name: str, values: Any, bad: Any, rule: str) -> None:
     if np.any(bad):
         index = tuple(np.argwhere(bad)[0].tolist())
-        where = f" at index {index[0] if len(index) == 1 else index}" if index else ""
-        value = float(np.broadcast_to(values, np.shape(bad))[index])
-        raise ValueError(f"{name} is {value!r}{where}: {rule}")
+        raise bad_value(name, float(values[index]), index, rule)
 
 
 def _of_steps(method: Any, finer: float, x: Floats, *parameters: Floats, **options: Any) -> Any:
@@ -299,13 +308,17 @@ def _latent_mean(recording: Recording, *parameters: Floats) -> Floats:
 
 
 def _mean(_: None, mu: Floats, phi: Floats, p: Floats, steps: Floats) -> Floats:
+    """NaN where any parameter is missing. The quantile is asked for only to refuse bad ones."""
     return np.where(np.isnan(tails.isf(1.0, mu, phi, p) + steps), np.nan, mu)
 
 
 def _variance(recording: Recording, mu: Floats, phi: Floats, p: Floats, steps: Floats) -> Floats:
-    if not recording.step:
-        return phi * mu**p + 0 * _mean(None, mu, phi, p, steps)
-    return recording.variance(*_with_steps(mu, phi, p, steps))
+    if recording.step:
+        return recording.variance(*_with_steps(mu, phi, p, steps))
+    power = mu**p  # which may leave the range of doubles though the variance does not
+    is_lost = (power < np.finfo(float).tiny) | np.isinf(power)
+    variance = np.where(is_lost, np.exp(np.log(phi) + p * np.log(mu)), phi * power)
+    return variance + 0 * _mean(None, mu, phi, p, steps)
 
 
 def _weighted(k: int, *arguments: Any) -> Floats:
@@ -328,6 +341,6 @@ def _from_jumps(k: int, rate: Floats, shape: Floats, scale: Floats) -> Floats:
     rule = "it must be positive and finite"
     _refuse("shape", shape, (shape <= 0) | np.isinf(shape), rule)
     _refuse("scale", scale, (scale < 0) | np.isinf(scale) | ((scale == 0) & (rate > 0)), rule)
-    mu, excess = rate * shape * scale, 1 / (shape + 1)
+    mu, q = rate * shape * scale, 1 / (shape + 1)
     # With all its mass at zero, a law is the same at any phi.
-    return (mu, np.where(mu == 0, 1.0, scale / (excess * mu**excess)), 1 + excess)[k]
+    return (mu, np.where(mu == 0, 1.0, scale / (q * mu**q)), 1 + q)[k]
