@@ -5,6 +5,8 @@ import tracemalloc
 import dask.array as da
 import numpy as np
 import pytest
+from distribution import textbook
+from distribution.cases import log_atom, ordinary
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
@@ -29,6 +31,24 @@ def test_the_gradient_is_that_of_the_full_derivatives(shape, shared):
     assert gradient[..., 1].flags.c_contiguous
     assert_allclose(value, expected.value, rtol=1e-12, atol=1e-12)
     assert_allclose(gradient, expected.gradient, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("p", [1.07, 1.5, 1.9])
+@pytest.mark.parametrize("zeros", [0, 0.9])
+@pytest.mark.usefixtures("instruction_set")
+def test_the_gradient_of_many_rows_against_differences_of_the_textbook_density(p, zeros):
+    """Rows that are mostly zero take a route of their own."""
+    y, mu, phi = ordinary(5000, zeros=zeros)
+    at, h = np.r_[np.flatnonzero(y)[:3], np.flatnonzero(y == 0)[:3]], 1e-4
+
+    def value(move):
+        law = mu[at] * np.exp(move[0]), phi[at] * np.exp(move[1]), p + move[2]
+        positive = textbook.logpdf(y[at[:3]], law[0][:3], law[1][:3], law[2])
+        return np.r_[positive, log_atom(*law)[3:]]
+
+    slopes = [8 * (value(d) - value(-d)) - (value(2 * d) - value(-2 * d)) for d in h * np.eye(3)]
+    gradient = tw.logpdf_gradient(y, mu, phi, p).gradient[at]
+    assert_allclose(gradient, np.transpose(slopes) / (12 * h), rtol=1e-9, atol=1e-9)
 
 
 def test_float32_arrays_give_the_rounded_results_with_no_wider_copy():

@@ -34,7 +34,7 @@ cdef int kind_of(value) except -1:
     return kind
 
 
-cdef bint is_plain(tuple arguments, bint is_sum) except -1:
+cdef bint needs_no_pairing(tuple arguments, bint is_sum) except -1:
     """Whether it is clear at a glance that `pairing.paired` has nothing to do."""
     cdef int kind
     cdef bint has_vector = False
@@ -67,7 +67,7 @@ cdef bint is_plain(tuple arguments, bint is_sum) except -1:
 
 def pair(*arguments):
     """An element-wise kernel's arguments as they should broadcast, and whether any is on Dask."""
-    if is_plain(arguments, False):
+    if needs_no_pairing(arguments, False):
         return arguments, False
     values = pairing.paired(arguments, False)
     return values, any(map(pairing.is_dask, values))
@@ -75,7 +75,7 @@ def pair(*arguments):
 
 def apply(operation, method, out, *arguments):
     """Element-wise results for (y, mu, phi, p), and a fifth argument where there is one."""
-    if not is_plain(arguments, False):
+    if not needs_no_pairing(arguments, False):
         arguments = pairing.paired(arguments, False)
         if any(map(pairing.is_dask, arguments)):
             from cytweedie.data import lazy
@@ -85,7 +85,7 @@ def apply(operation, method, out, *arguments):
 
 def add_up(operation, method, *arguments):
     """The sum over (y, mu, phi, p, step, weights, frequencies): a number, or one per output."""
-    if not is_plain(arguments, True):
+    if not needs_no_pairing(arguments, True):
         arguments = pairing.paired(arguments, True)
         if any(map(pairing.is_dask, arguments)):
             from cytweedie.data import lazy

@@ -13,6 +13,7 @@ cdef struct Stencil:
 
 
 cdef void open_stencil(const Block* b, Stencil* s) noexcept nogil:
+    """The scales are orders of magnitude. The floor of 1e-4 keeps a step well above rounding."""
     cdef double log_mu, deviation
     cdef int i
     s.block = b
@@ -65,6 +66,7 @@ cdef void find_curvatures(
 
 
 cdef void find_hessians(Workspace* w, const Stencil* s, double* out) noexcept nogil:
+    """A mixed derivative is half of the curvature along a joint move, less the two own ones."""
     cdef double[3][BLOCK] own
     cdef double[BLOCK] joint
     cdef double* entry = out + D_MU_MU * BLOCK

@@ -1,7 +1,7 @@
 # What is built from the tails at one observation: its rounded probability and its residual.
 
 cdef enum:
-    MAX_PIECES = 256
+    MOST_FINE_PIECES = 256  # of a step in `log_rounded`; a choice, which bounds a row's cost
 
 
 cdef double log_integral(
@@ -34,10 +34,11 @@ cdef double log_rounded(
         return outer
     if not gap > -1e-3 or p == 1 or (p != 0 and y <= 0.5 * step):
         return outer + log_complement(gap)
-    # The difference would cancel: the step is fine, or lies in a gap between spikes.
+    # The difference would lose over three digits: the step is fine, or lies between spikes.
+    # Integrate the density instead, halving the pieces until two results agree.
     cdef double result = NAN, before
     cdef int pieces = 1
-    while pieces <= MAX_PIECES:
+    while pieces <= MOST_FINE_PIECES:
         before, result = result, log_integral(w, y, step, pieces, mu, phi, p)
         if not fabs(result - before) > 1e-10 * larger(fabs(result), 1) and pieces > 1:
             break
@@ -122,7 +123,11 @@ cdef void log_step_probabilities(
     Workspace* w, const Block* b, const double* count, const double* mu, const double* phi,
     Output out,
 ) noexcept nogil:
-    """log P(round(Y) = count) for counts from 1, in the rows whose mu is not NaN."""
+    """log P(round(Y) = count) for counts from 1, in the rows whose mu is not NaN.
+
+    Each step is integrated in 1, 3, 9 or 27 pieces: the fewest that `integrate_steps` can trust.
+    The rows that remain take a difference of two tails.
+    """
     cdef double[5][BLOCK] kept
     cdef double[BLOCK] needed
     cdef int[BLOCK] index

@@ -10,7 +10,10 @@ cdef inline bint is_reached(Tails at, double probability, bint upper) noexcept n
 
 
 cdef double first_guess(double z, double mu, double phi, double p) noexcept nogil:
-    """At the normal score z: y^(1 - p/3) has no skewness, to first order (Wilson and Hilferty)."""
+    """At the normal score z. As in Wilson and Hilferty (1931), y^(1 - p/3) is nearly unskewed.
+
+    The limits on the spread and the shift are choices that keep a very skewed law's guess finite.
+    """
     cdef double spread = exp(smaller(0.5 * log_dispersion_at(mu, phi, p), 0.5))
     cdef double shift = spread * (z - p * spread / 6), power = 1 - p / 3
     if power != 0:
@@ -36,9 +39,11 @@ cdef double count_quantile(
 cdef double solve_tail(
     Workspace* w, double target, bint upper, double y, double mu, double phi, double p, bint rough
 ) noexcept nogil:
-    """Newton's method for log(-log tail) against log y, which is near linear in both tails.
+    """The y at which the log of a tail equals `target`, starting from the given y.
 
-    It falls back on bisection, which at least every third step halves the bracket's log width.
+    It is Newton's method for log(-log tail) against log y, which is near linear in both tails.
+    Each value narrows a bracket. If a step leaves that, or is not under half the step before last,
+    the search bisects instead; while the bracket is open on one side, it doubles its reach.
     """
     cdef double low = 0, high = INFINITY, reach = 2, step = INFINITY, older = INFINITY
     cdef double log_tail, miss, newton, trial

@@ -10,13 +10,13 @@ cdef const double SURFACE_TOLERANCE = 2e-13
 cdef const double SURFACE_REACH = 12.0
 # Below this power, quantiles rise in steps too sharp for a square.
 cdef const double SMOOTH_QUANTILES = 1.2
-cdef const double ODDS_SQUARES_PER_UNIT = 0.75
-# For the Gini index, in t and in log(p - 1). Both were found by trial.
-cdef const double GINI_SQUARES_PER_UNIT = 2.5
+# The sizes of squares, here and below, are choices that affect only speed. Smaller squares cost
+# more to fit. Larger ones fail their checks, and then their rows go direct.
+cdef const double ODDS_SQUARES_PER_UNIT = 0.75  # for a tail mean, in the log odds of its level
+cdef const double GINI_SQUARES_PER_UNIT = 2.5  # in t, and in log(p - 1)
 
 
 cdef inline double squares_per_t(double p) noexcept nogil:
-    """These two were found by trial to pass nearly every check, for p from 1.1 to 3."""
     return larger(1.5 / (p - 1), 3)
 
 
@@ -25,7 +25,7 @@ cdef inline double squares_per_s(double p) noexcept nogil:
 
 
 cdef struct Node:
-    # Its mean is 1.
+    # A value and a law of mean 1, at which a surface is sampled.
     double y
     double phi
 
@@ -80,6 +80,7 @@ cdef void dispersions_at_means(const Block* b, Output t) noexcept nogil:
 cdef void read_at_responses(
     Workspace* w, const Block* b, Surface surface, Output out
 ) noexcept nogil:
+    """A surface in s and t, at each row's y; NaN for a row that must go direct."""
     cdef double[BLOCK] first, second
     cdef const double* y = b.y
     cdef Ratios ratios

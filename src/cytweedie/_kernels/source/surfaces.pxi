@@ -39,7 +39,10 @@ cdef void release_shared(void* shared) noexcept nogil:
 cdef bint fit_square(
     Workspace* w, Surface surface, double p, int slot, double tolerance, Patch* patch
 ) noexcept nogil:
-    """The tolerance grows with the values, but at most tenfold, since they are logarithms."""
+    """Interpolates at Chebyshev nodes, and says whether the result is right at the four corners.
+
+    The tolerance grows with the values, but at most tenfold, since they are logarithms.
+    """
     cdef double first = slot % SURFACE_WIDTH - SURFACE_WIDTH // 2 + 0.5
     cdef double second = slot // SURFACE_WIDTH - SURFACE_HEIGHT // 2 + 0.5
     cdef double[4] exact, read
@@ -61,6 +64,7 @@ cdef bint fit_square(
     patch.at[0][0] += exact[0]
     tolerance *= larger(least, 1)
     # A ripple or a kink could spare the corners, but not the coefficients of highest degree too.
+    # Those exceed the error where a series converges well; 30 times is a choice that allows for it.
     for j in range(CROSS_NODES):
         for k in range(0 if j == CROSS_NODES - 1 else NODES - 1, NODES):
             highest = larger(fabs(patch.at[j][k]), highest)
@@ -76,7 +80,7 @@ cdef bint squares_pay(const Block* b, const int32_t* slots) noexcept nogil:
     """Whether the call has twice as many rows as the squares that it will need have nodes.
 
     A square that holds only one of a full block's rows is taken to stand for three unseen ones,
-    and for more where the rows are fewer.
+    and for more where the rows are fewer. Both factors are choices, which affect only speed.
     """
     cdef int i, inside = 0, seen = 0, lone = 0
     cdef uint8_t[OUTSIDE] visits
