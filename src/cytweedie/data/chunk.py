@@ -32,11 +32,6 @@ class Columns:
     codes: tuple[NDArray[Any], ...] = ()  # contiguous int8, int16 or int32, in [0, cells)
     cells: tuple[int, ...] = ()  # how many values each array of codes can take
 
-    @property
-    def n_raw(self) -> int:
-        n_sparse = 0 if self.sparse is None else self.sparse.shape[1]
-        return 1 + len(self.dense) + n_sparse + sum(self.cells)
-
     def take(self, rows: slice | NDArray[np.intp]) -> Columns:
         """The given rows, as views if `rows` is a slice of step one."""
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
@@ -131,7 +126,7 @@ class MemoryRows:
 
     def __init__(self, chunks: Sequence[Chunk], counter: list[int] | None = None) -> None:
         self.chunks = chunks
-        self._counter = [0] if counter is None else counter
+        self._counter = [0] if counter is None else counter  # a list, which mapped rows share
 
     @property
     def passes(self) -> int:

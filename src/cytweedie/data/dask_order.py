@@ -4,7 +4,8 @@ After a shuffle (a merge, a sort, a new index) the order within a partition may 
 it is computed. Dask's optimiser also gives each column a shuffle of its own if it can. So
 arguments are aligned only if they come from no shuffle, or from the very same tasks.
 
-Dask has no public view of this. Every name of its internals that we rely on is in this file.
+Dask has no public view of this. Every name of its internals that we rely on is in this file, but
+for `pairing.empty_like`.
 """
 
 from __future__ import annotations

@@ -23,6 +23,7 @@ from cytweedie.data.dask_partitions import (
     run_on_partition,
     tree_reduce,
 )
+from cytweedie.data.pairing import empty_like
 from cytweedie.errors import require
 
 # Beside the chunks, workers hold raw partitions, mapped copies, and a lost worker's share.
@@ -126,7 +127,7 @@ def map_paired(function: Callable[..., Any], partitions: Partitions, n_outputs: 
         frames, gather = partitions.shuffled
         first, *others = map(pinned, frames)
         block = _LabelledBlock(gather, function, columns)
-        meta = _labelled(meta, first._meta)
+        meta = _labelled(meta, empty_like(first))
         return first.map_partitions(block, *others, meta=meta, token="cytweedie", **AS_THEY_ARE)
     blocks = Task(_block, function, columns).on_each(partitions.parts)
     sized = zip(blocks, partitions.lengths, strict=True)

@@ -32,6 +32,11 @@ def is_dask_frame(value: Any) -> bool:
     return is_dask(value) and hasattr(type(value), "divisions") and value.ndim > 0
 
 
+def empty_like(collection: Any) -> Any:
+    """A Dask collection's columns and types, with no rows. Dask has no public name for it."""
+    return collection._meta
+
+
 def is_scalar(value: Any) -> bool:
     """Whether `value` has no rows: a number, a column's name or None."""
     return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
@@ -58,10 +63,10 @@ def axis_labels(value: Any) -> list[Any]:
 
 def refuse_misaligned(objects: Mapping[Any, Any]) -> None:
     """Rows are matched by position, which is wrong if their labels are in different orders."""
-    _refuse_reordered({name: axes[0] for name, v in objects.items() if (axes := axis_labels(v))})
+    _refuse_other_orders({name: axes[0] for name, v in objects.items() if (axes := axis_labels(v))})
 
 
-def _refuse_reordered(indexes: Mapping[Any, Any]) -> None:
+def _refuse_other_orders(indexes: Mapping[Any, Any]) -> None:
     distinct: dict[Any, Any] = {}
     for name, index in indexes.items():
         if index is None or any(map(index.equals, distinct.values())):
@@ -85,7 +90,7 @@ def paired(arguments: Sequence[Any], is_sum: bool) -> tuple[Any, ...]:
     _refuse_other_dimensions({name: v.dims for name, v in named.items() if is_xarray(v)})
     labels = {name: axis_labels(value) for name, value in named.items()}
     for k in range(1, max(map(len, labels.values())) + 1):  # axes broadcast from the last
-        _refuse_reordered({name: axes[-k] for name, axes in labels.items() if len(axes) >= k})
+        _refuse_other_orders({name: axes[-k] for name, axes in labels.items() if len(axes) >= k})
     return tuple(value.data if is_xarray(value) else value for value in values)
 
 
@@ -103,7 +108,7 @@ def _refuse_other_dimensions(dimensions: Mapping[str, Sequence[Any]]) -> None:
 def shape_of(value: Any) -> tuple[Any, ...]:
     """The shape, with NaN for a length that Dask has yet to count."""
     if is_dask_frame(value):
-        return (math.nan, *value._meta.shape[1:])
+        return (math.nan, *empty_like(value).shape[1:])
     return () if is_dask(value) and not hasattr(type(value), "chunks") else np.shape(value)
 
 

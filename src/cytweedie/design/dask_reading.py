@@ -17,42 +17,36 @@ from numpy.typing import NDArray
 from cytweedie.data.chunk import Chunk
 from cytweedie.data.dask_partitions import Delayed, Task, partition, tree_reduce
 from cytweedie.data.dask_rows import DaskRows, workers_can_hold
-from cytweedie.design.design import (
-    Design,
-    Encoder,
-    Inputs,
-    Reader,
-    Source,
-    VectorReader,
-    used_columns,
-)
+from cytweedie.data.pairing import empty_like, is_dask
+from cytweedie.design.design import Design, Inputs, Reader, Source, VectorReader, used_columns
 from cytweedie.design.encoding import Product, code_type
 from cytweedie.design.tables import RowMask, open_table
 from cytweedie.errors import in_partition, require
 
-# A few columns of this length fit in one worker, and a sample of it puts knots within 0.1%.
+# A column of this length takes 40 MB, so a few fit in one worker. A sample of it places a knot's
+# quantile with a standard error of at most 0.5 / sqrt(n), which is 0.02%.
 MAX_STATE_ROWS = 5_000_000
 _FREQUENCIES = "`frequencies"  # no formula can name this column
 _DIFFERS = "it would differ between partitions"
 
 
 def read_dask(reader: Reader, inputs: Inputs, persist: bool | str) -> tuple[Design, DaskRows]:
-    reader.source, mean_passes = _with_state(reader.source, inputs)
-    reader.dispersion, dispersion_passes = _with_state(reader.dispersion, inputs)
-    by_name = reader.source.columns is not None
-    columns = used_columns(reader.source, reader.dispersion) if by_name else None
+    mean, mean_passes = _with_state(reader.mean, inputs)
+    dispersion, dispersion_passes = _with_state(reader.dispersion, inputs)
+    reader = Reader(mean, dispersion)
+    columns = None if mean.columns is None else used_columns(mean, dispersion)
     parts, counting_passes = _partitions(inputs, columns)
     roles = inputs.with_values([None] * len(inputs.by_role()))
     summaries = Task(_summarise, reader, roles).on_each(parts)
     summary = tree_reduce(summaries, operator.add).compute()
-    design, encode = reader.design(inputs, summary)
+    design = reader.design(inputs, summary)
 
     if persist == "auto":
         n_vectors = sum(value is not None for value in inputs._replace(X=None).by_role().values())
         products = [p for d in (design, design.dispersion) if d for p in d.encoding.products]
         row_bytes = 8 * n_vectors + sum(map(_bytes_per_row, products))
-        persist = workers_can_hold(summary.n_rows * row_bytes)
-    chunks = Task(_encode, reader, roles, encode).on_each(parts)
+        persist = workers_can_hold(summary.mean.n_rows * row_bytes)
+    chunks = Task(_encode, reader, roles, design, summary.clusters).on_each(parts)
     passes = 1 + mean_passes + dispersion_passes + counting_passes
     return design, DaskRows(chunks, bool(persist), [passes])
 
@@ -72,9 +66,14 @@ def _summarise(index: int, pieces: tuple[Any, ...], reader: Reader, roles: Input
 
 
 def _encode(
-    index: int, pieces: tuple[Any, ...], reader: Reader, roles: Inputs, encode: Encoder
+    index: int,
+    pieces: tuple[Any, ...],
+    reader: Reader,
+    roles: Inputs,
+    design: Design,
+    clusters: list[Any],
 ) -> Chunk:
-    chunk = encode(*reader.check(roles.with_values(pieces)))
+    chunk = reader.check(roles.with_values(pieces)).encode(design, clusters)
     if chunk.negative_y is None:
         return chunk
     return replace(chunk, negative_y=in_partition(chunk.negative_y, index))
@@ -120,7 +119,7 @@ def _with_state(source: Any, inputs: Inputs) -> tuple[Source, int]:
     """
     if source is None or source.formula is None:
         return source, 0
-    schema = open_table(getattr(inputs.X, "_meta", inputs.X))
+    schema = open_table(empty_like(inputs.X) if is_dask(inputs.X) else inputs.X)
     pending = {}
     for name, expression in source.computed.items():
         if expression.summarises_rows():

@@ -5,9 +5,9 @@ The steps from a caller's arguments to a chunk are here too. A Dask partition ta
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,15 +16,17 @@ from scipy.sparse import csr_array
 
 from cytweedie.data.chunk import Chunk, Columns, Floats
 from cytweedie.data.pairing import is_scalar
-from cytweedie.design.encoding import Category, Encoding, FactorSummary
+from cytweedie.design.encoding import Category, Encoding, FactorSummary, recode
 from cytweedie.design.libraries import as_sequence, materialise
 from cytweedie.design.tables import (
+    Categorical,
     Column,
     Factor,
     Keep,
     NamedFactors,
     RowMask,
     as_array,
+    as_categorical,
     is_plain,
     is_table,
     open_table,
@@ -32,6 +34,8 @@ from cytweedie.design.tables import (
     refuse_reordered,
     require_numbers,
 )
+
+LOG_PHI = "log phi"  # the response of the dispersion's design
 
 
 class Source(Protocol):
@@ -72,6 +76,8 @@ class Inputs(NamedTuple):
     weights: Any
     frequencies: Any
     offset: Any
+    # Further vectors, and the dispersion's own table or matrix. Their rows are paired, and left
+    # out, by the same rules. `Reader` gives "dispersion", "counts" and "clusters" their meanings.
     extra: Mapping[str, Any]
 
     def by_role(self) -> dict[str, Any]:
@@ -79,7 +85,8 @@ class Inputs(NamedTuple):
 
     def with_values(self, values: Sequence[Any]) -> Inputs:
         """The same roles for other values, given in the order of `by_role`."""
-        return Inputs._make([*values[:5], dict(zip(self.extra, values[5:], strict=True))])
+        X, y, weights, frequencies, offset, *extra = values
+        return Inputs(X, y, weights, frequencies, offset, dict(zip(self.extra, extra, strict=True)))
 
     def column_names(self) -> list[str]:
         return [vector for vector in self.by_role().values() if isinstance(vector, str)]
@@ -133,6 +140,16 @@ class VectorReader:
             raise ValueError(f"{role} has {len(vector)} rows, but the data has {self.n_rows}")
         return read_column(vector, mask.keep)
 
+    def open_dispersion(self, source: Source, Z: Any) -> Any:
+        """The covariates of log phi for the same rows, as their own source takes them."""
+        try:
+            data, n_rows = source.open(Z)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"in dispersion=, {error}") from None
+        if n_rows != self.n_rows:
+            raise ValueError(f"dispersion has {n_rows} rows, but the data has {self.n_rows}")
+        return data
+
     def _unchecked(self, value: Any, role: str, mask: RowMask) -> Floats:
         column = self.column(value, role, mask)
         if mask.n_rows == 0:  # an empty column may have any type
@@ -151,6 +168,11 @@ def used_columns(source: Source, dispersion: Source | None) -> tuple[str, ...]:
 def as_covariates(Z: Any) -> Any:
     """The dispersion's own table or matrix, unless its rows have no certain order."""
     return materialise(Z if isinstance(Z, Mapping) else as_sequence("dispersion", Z))
+
+
+def column_name(value: Any) -> str | None:
+    """That of a vector which was given by name."""
+    return value if isinstance(value, str) else None
 
 
 def label(value: Any, role: str) -> str:
@@ -172,62 +194,127 @@ def _one_dimensional(value: Any, role: str) -> Any:
     return as_array(value)[:, 0]
 
 
-def check_rows(
-    source: Source, inputs: Inputs, reader: VectorReader
-) -> tuple[dict[str, Factor], RowMask, Chunk]:
-    """The factors of the rows that have weight, and a chunk with all but its columns filled in."""
-    mask, weights, frequencies = reader.weigh(inputs.weights, inputs.frequencies)
-    y = reader.read(inputs.y, "y", mask)
-    [negative] = (y < 0).nonzero()
-    chunk = Chunk(
-        Columns(mask.n_rows),
-        y,
-        weights,
-        frequencies,
-        None if inputs.offset is None else reader.read(inputs.offset, "offset", mask),
-        reader.n_rows - mask.n_rows,
-        mask.describe(label(inputs.y, "y"), "negative", negative) if negative.size else None,
-        {role: reader.read(value, role, mask) for role, value in inputs.extra.items()},
-    )
-    return dict(source.factors(reader.data, mask)) if mask.n_rows else {}, mask, chunk
+@dataclass(slots=True)
+class RowSummary:
+    """All that a design needs to know of the rows. Summaries of partitions add up."""
+
+    mean: FactorSummary
+    dispersion: FactorSummary
+    clusters: list[Any]  # their labels, in order of appearance
+
+    def __add__(self, other: RowSummary) -> RowSummary:
+        clusters = list(dict.fromkeys(self.clusters + other.clusters))
+        return RowSummary(self.mean + other.mean, self.dispersion + other.dispersion, clusters)
 
 
-def encode_rows(
-    encoding: Encoding, factors: dict[str, Factor], mask: RowMask, chunk: Chunk
-) -> Chunk:
-    """Complete what `check_rows` returned."""
-    return replace(chunk, columns=encoding.encode(factors.items(), mask))
+@dataclass(slots=True)
+class CheckedRows:
+    """The rows that have weight, read and checked. Encoding them waits for all rows' levels."""
+
+    mask: RowMask
+    vectors: Chunk  # with no columns yet
+    mean: dict[str, Factor]
+    dispersion: dict[str, Factor]
+    clusters: Categorical | None
+
+    def encode(self, design: Design, clusters: list[Any]) -> Chunk:
+        """`clusters` has the labels of all partitions."""
+        mask = self.mask
+        fields: dict[str, Any] = {"columns": design.encoding.encode(self.mean.items(), mask)}
+        if design.dispersion is not None:
+            fields["dispersion"] = design.dispersion.encoding.encode(self.dispersion.items(), mask)
+        if self.clusters is not None:
+            codes = recode("clusters", self.clusters, clusters, mask).astype(np.float64)
+            fields["extra"] = {**self.vectors.extra, "clusters": codes}
+        return replace(self.vectors, **fields)
 
 
-Encoder = Callable[..., Chunk]  # of the items that `Reader.check` returns
+class Reader(NamedTuple):
+    """The steps from a model's arguments to its design: check, summarise, design."""
+
+    mean: Source
+    dispersion: Source | None
+
+    def check(self, inputs: Inputs) -> CheckedRows:
+        reader, extra = VectorReader.open(self.mean, inputs.by_role()), dict(inputs.extra)
+        Z, labels = extra.pop("dispersion", inputs.X), extra.pop("clusters", None)
+        mask, weights, frequencies = reader.weigh(inputs.weights, inputs.frequencies)
+        y, response = reader.read(inputs.y, "y", mask), label(inputs.y, "y")
+        [negative] = (y < 0).nonzero()
+        vectors = Chunk(
+            Columns(mask.n_rows),
+            y,
+            weights,
+            frequencies,
+            None if inputs.offset is None else reader.read(inputs.offset, "offset", mask),
+            reader.n_rows - mask.n_rows,
+            mask.describe(response, "negative", negative) if negative.size else None,
+            {role: reader.read(value, role, mask) for role, value in extra.items()},
+        )
+        mean = dict(self.mean.factors(reader.data, mask)) if mask.n_rows else {}
+        if "counts" in extra:
+            _check_counts(vectors, mask, label(extra["counts"], "counts"), response)
+        dispersion, clusters = {}, None
+        if self.dispersion is not None:
+            data = reader.open_dispersion(self.dispersion, Z)
+            dispersion = dict(self.dispersion.factors(data, mask)) if mask.n_rows else {}
+        if labels is not None:
+            column = reader.column(labels, "clusters", mask)
+            mask.refuse_missing(label(labels, "clusters"), column)
+            clusters = as_categorical(column).without_unused()
+        return CheckedRows(mask, vectors, mean, dispersion, clusters)
+
+    def summarise(self, rows: CheckedRows) -> RowSummary:
+        n_rows, ranges = rows.mask.n_rows, bool(self.dispersion and self.dispersion.needs_ranges)
+        return RowSummary(
+            FactorSummary.of(rows.mean, n_rows, self.mean.needs_ranges),
+            FactorSummary.of(rows.dispersion, n_rows, ranges),
+            [] if rows.clusters is None else rows.clusters.levels,
+        )
+
+    def design(self, inputs: Inputs, summary: RowSummary) -> Design:
+        """`summary` is of all the rows."""
+        if summary.mean.n_rows == 0:
+            raise ValueError(
+                "phi and p cannot be estimated from no rows: the data is empty, or every row has "
+                "zero weight or frequency"
+            )
+        if len(summary.clusters) == 1:
+            raise ValueError(
+                "every row is in the same cluster, so nothing shows how clusters vary; give "
+                "clusters= a column with several values, or leave it out"
+            )
+        encoding, dispersion = self.mean.encoding(summary.mean), None
+        if self.dispersion is not None:
+            of_phi = self.dispersion.encoding(summary.dispersion)
+            if not of_phi.names:
+                raise ValueError("the dispersion formula has no terms; a constant phi is '~ 1'")
+            centres = of_phi.centres(summary.dispersion.means())
+            dispersion = Design(self.dispersion, of_phi, centres, LOG_PHI)
+        return Design(
+            self.mean,
+            encoding,
+            encoding.centres(summary.mean.means()),
+            label(inputs.y, "y"),
+            has_offset=inputs.offset is not None,
+            offset_name=column_name(inputs.offset),
+            has_weights=inputs.weights is not None,
+            weights_name=column_name(inputs.weights),
+            has_frequencies=inputs.frequencies is not None,
+            frequencies_name=column_name(inputs.frequencies),
+            penalties=self.mean.penalties(encoding),
+            dispersion=dispersion,
+            has_counts="counts" in inputs.extra,
+            n_clusters=len(summary.clusters),
+        )
 
 
-@dataclass
-class Reader:
-    """The steps from a model's arguments to its design and rows. See also `RicherReader`."""
-
-    source: Source
-    dispersion: Source | None = None
-
-    def check(self, inputs: Inputs) -> tuple[Any, ...]:
-        return check_rows(self.source, inputs, VectorReader.open(self.source, inputs.by_role()))
-
-    def summarise(self, checked: tuple[Any, ...]) -> Any:
-        return FactorSummary.of(checked[0], checked[1].n_rows, self.source.needs_ranges)
-
-    def design(self, inputs: Inputs, summary: Any) -> tuple[Design, Encoder]:
-        design = Design.of(self.source, inputs, summary)
-        return design, partial(encode_rows, design.encoding)
-
-    @staticmethod
-    def open_dispersion(source: Source, Z: Any, n_rows: int) -> Any:
-        try:
-            data, found = source.open(Z)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"in dispersion=, {error}") from None
-        if found != n_rows:
-            raise ValueError(f"dispersion has {found} rows, but the data has {n_rows}")
-        return data
+def _check_counts(chunk: Chunk, mask: RowMask, name: str, response: str) -> None:
+    counts = chunk.extra["counts"]
+    mask.refuse(name, "negative", counts < 0)
+    mask.refuse(name, "not a whole number", counts != np.rint(counts))
+    mask.refuse(name, f"0, although {response!r} is positive,", (counts == 0) & (chunk.y > 0))
+    mask.refuse(name, f"positive, although {response!r} is 0,", (counts > 0) & (chunk.y == 0))
 
 
 class PenalisedTerm(NamedTuple):
@@ -250,39 +337,16 @@ class Design:
     encoding: Encoding
     centres: Floats  # a typical value of each dense column
     response: str
-    has_offset: bool
-    offset_name: str | None  # the column or expression that gives new rows their offset
-    has_weights: bool
-    weights_name: str | None  # likewise, for their weights
+    has_offset: bool = False
+    offset_name: str | None = None  # the column or expression that gives new rows their offset
+    has_weights: bool = False
+    weights_name: str | None = None  # likewise, for their weights
+    has_frequencies: bool = False
+    frequencies_name: str | None = None
     penalties: tuple[PenalisedTerm, ...] = ()
     dispersion: Design | None = None  # of log phi; its columns are `Chunk.dispersion`
     has_counts: bool = False  # whether `Chunk.extra` has "counts"
     n_clusters: int = 0  # if any, `Chunk.extra` has their numbers from 0, as "clusters"
-    has_frequencies: bool = False
-    frequencies_name: str | None = None
-
-    @staticmethod
-    def of(source: Source, inputs: Inputs, summary: FactorSummary) -> Design:
-        """The design for a summary of all the rows."""
-        if summary.n_rows == 0:
-            raise ValueError(
-                "phi and p cannot be estimated from no rows: the data is empty, or every row has "
-                "zero weight or frequency"
-            )
-        encoding, offset, weights = source.encoding(summary), inputs.offset, inputs.weights
-        return Design(
-            source,
-            encoding,
-            encoding.centres(summary.means()),
-            label(inputs.y, "y"),
-            offset is not None,
-            offset if isinstance(offset, str) else None,
-            weights is not None,
-            weights if isinstance(weights, str) else None,
-            source.penalties(encoding),
-            has_frequencies=inputs.frequencies is not None,
-            frequencies_name=inputs.frequencies if isinstance(inputs.frequencies, str) else None,
-        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -357,7 +421,7 @@ class Design:
         assert design is not None
         Z = X if Z is None else design.materialise(as_covariates(Z))
         reader = VectorReader.open(self.source, {"X": X, "dispersion": Z})
-        data = Reader.open_dispersion(design.source, Z, reader.n_rows)
+        data = reader.open_dispersion(design.source, Z)
         rows, encoding = RowMask.of(reader.n_rows, mask), design.encoding
         return encoding.encode(design.source.factors(data, rows, encoding.levels), rows)
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from cytweedie.data.chunk import MemoryRows, Rows
-from cytweedie.data.pairing import is_dask, is_scalar
+from cytweedie.data.pairing import empty_like, is_dask, is_scalar
 from cytweedie.design.design import Design, Inputs, Reader, Source, as_covariates
 from cytweedie.design.encoding import refuse_too_many
 from cytweedie.design.libraries import as_sequence, is_instance, materialise
@@ -39,17 +39,14 @@ def read_arrays(
     Those in `extra`, such as further responses to the same X, go to `Chunk.extra`. `dispersion`
     is a matrix, a table, or a formula in X's columns and the names in `context`.
     """
-    richer = _richer(dispersion, counts, clusters)
-    inputs = Inputs(X, y, weights, frequencies, offset, {**(extra or {}), **richer})
-    inputs, on_dask = _materialised(inputs, dispersion)
+    extra = {**(extra or {}), **_richer(dispersion, counts, clusters)}
+    inputs, on_dask = _materialised(Inputs(X, y, weights, frequencies, offset, extra), dispersion)
     _refuse_wrong_order(inputs.X, inputs.y)
     X = _schema(inputs.X) if on_dask else inputs.X
     X = open_table(X) if is_table(X) else X
-    reader = Reader(_source(X, bool(intercept), inputs.column_names()))
+    source = _source(X, bool(intercept), inputs.column_names())
     inputs = inputs if on_dask else inputs._replace(X=X)
-    if richer or dispersion is not None:
-        reader, inputs = _richer_reader(reader.source, inputs, dispersion, context or {})
-    return _read(reader, inputs, on_dask, persist)
+    return _read(source, inputs, dispersion, context or {}, on_dask, persist)
 
 
 def read_formula(
@@ -68,16 +65,12 @@ def read_formula(
     """Encode a table by a formula, in which names that are not columns come from `context`."""
     from cytweedie.design.formula import bind_formula
 
-    richer = _richer(dispersion, counts, clusters)
-    inputs = Inputs(data, None, weights, frequencies, offset, richer)
+    inputs = Inputs(data, None, weights, frequencies, offset, _richer(dispersion, counts, clusters))
     inputs, on_dask = _materialised(inputs, formula, dispersion)
     table = open_table(_schema(inputs.X) if on_dask else inputs.X)
     inputs = inputs if on_dask else inputs._replace(X=table)
     source, inputs = bind_formula(formula, table, inputs, context or {})
-    reader = Reader(source)
-    if richer or dispersion is not None:
-        reader, inputs = _richer_reader(source, inputs, dispersion, context or {})
-    return _read(reader, inputs, on_dask, persist)
+    return _read(source, inputs, dispersion, context or {}, on_dask, persist)
 
 
 def _source(X: Any, intercept: bool, taken: Sequence[str] = (), role: str = "X") -> Source:
@@ -97,33 +90,29 @@ def _richer(dispersion: Any, counts: Any, clusters: Any) -> dict[str, Any]:
     return {role: value for role, value in given.items() if value is not None}
 
 
-def _richer_reader(
-    source: Source, inputs: Inputs, dispersion: Any, context: Mapping[str, Any]
-) -> tuple[Reader, Inputs]:
-    from cytweedie.design.richer import RicherReader
-
+def _dispersion_source(
+    dispersion: Any, mean: Source, inputs: Inputs, context: Mapping[str, Any]
+) -> tuple[Source, Inputs]:
+    """The source of log phi's covariates, and the inputs with any vectors that it brings."""
     if isinstance(dispersion, str):
         from cytweedie.design.formula import bind_formula
 
         if not is_table(inputs.X):
             raise ValueError("a dispersion formula needs X to be a table; pass a matrix instead")
-        table = open_table(_schema(inputs.X))
-        covariates, inputs = bind_formula(dispersion, table, inputs, context, source)
-        return RicherReader(source, covariates), inputs
-    if dispersion is None:
-        return RicherReader(source), inputs
+        return bind_formula(dispersion, open_table(_schema(inputs.X)), inputs, context, mean)
     Z = inputs.extra["dispersion"]
     if is_scalar(Z):
         raise ValueError(
             f"dispersion takes the covariates of log phi, as a formula such as '~ x', a table or a "
             f"matrix, not {dispersion!r}"
         )
-    return RicherReader(source, _source(_schema(Z), True, role="dispersion")), inputs
+    return _source(_schema(Z), True, role="dispersion"), inputs
 
 
 def _materialised(inputs: Inputs, *formulas: Any) -> tuple[Inputs, bool]:
     """The arguments in forms that can be read again, and whether any is on Dask."""
-    if not inputs.extra and all(map(is_plain, inputs[:-1])):
+    *usual, extra = inputs
+    if not extra and all(map(is_plain, usual)):
         return inputs, False
     names = [
         name for text in formulas if isinstance(text, str) for name in re.findall(r"\w+", text)
@@ -135,17 +124,26 @@ def _materialised(inputs: Inputs, *formulas: Any) -> tuple[Inputs, bool]:
 
 
 def _read(
-    reader: Reader, inputs: Inputs, on_dask: bool, persist: bool | str
+    mean: Source,
+    inputs: Inputs,
+    dispersion: Any,
+    context: Mapping[str, Any],
+    on_dask: bool,
+    persist: bool | str,
 ) -> tuple[Design, Rows]:
     if persist not in (True, False, "auto"):
         raise ValueError(f"persist must be True, False or 'auto', not {persist!r}")
+    if dispersion is not None:
+        dispersion, inputs = _dispersion_source(dispersion, mean, inputs, context)
+    reader = Reader(mean, dispersion)
     if on_dask:
         from cytweedie.design.dask_reading import read_dask
 
         return read_dask(reader, inputs, persist)
-    checked = reader.check(inputs)
-    design, encode = reader.design(inputs, reader.summarise(checked))
-    return design, MemoryRows([encode(*checked)])
+    rows = reader.check(inputs)
+    summary = reader.summarise(rows)
+    design = reader.design(inputs, summary)
+    return design, MemoryRows([rows.encode(design, summary.clusters)])
 
 
 def _schema(X: Any) -> Any:
@@ -153,10 +151,10 @@ def _schema(X: Any) -> Any:
     if not is_dask(X):
         return X
     if not is_instance(X, "dask.array", "Array"):
-        return X._meta
+        return empty_like(X)
     if np.isnan(X.shape[1:]).any():
         raise ValueError("the number of X's columns is unknown: call X.compute_chunk_sizes()")
-    return X._meta.reshape((0, *X.shape[1:]))
+    return empty_like(X).reshape((0, *X.shape[1:]))
 
 
 def _refuse_wrong_order(X: Any, y: Any) -> None:

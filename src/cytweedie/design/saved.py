@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cytweedie.design.design import Design
+from cytweedie.design.design import LOG_PHI, Design, column_name
 from cytweedie.design.encoding import (
     CELLS_PER_COEFFICIENT,
     FREE_CELLS,
@@ -194,27 +194,26 @@ def design_from_json(saved: Any, trusted: bool = False, of_dispersion: bool = Fa
     penalties = source.penalties(encoding)
     for term, positions, diagonals in penalties:
         check(diagonals.shape[1] == len(positions) and (term in levels) == (term in random), term)
-    offset, weights, dispersion = saved["offset"], saved["weights"], saved["dispersion"]
+    offset, weights, frequencies = saved["offset"], saved["weights"], saved["frequencies"]
+    check({type(offset), type(weights), type(frequencies)} <= {bool, str}, "a vector's name")
+    dispersion = saved["dispersion"]
     check(not of_dispersion or (offset, weights, dispersion) == (False, False, None), "dispersion")
-    check({type(offset), type(weights)} <= {bool, str}, "offset or weights")
-    frequencies = saved["frequencies"]
-    check(type(frequencies) in (bool, str), "frequencies")
     offset = (parsed and parsed.offset) or offset
     return Design(
         source,
         encoding,
         numbers(saved["centres"], encoding.n_dense, "centres"),
-        (parsed.response or "log phi") if parsed else of_type(saved["response"], str, "response"),
-        offset is not False,
-        offset if isinstance(offset, str) else None,
-        weights is not False,
-        weights if isinstance(weights, str) else None,
-        penalties,
-        None if dispersion is None else design_from_json(dispersion, trusted, of_dispersion=True),
-        of_type(saved["counts"], bool, "counts"),
-        index(saved["clusters"], 2**53, "clusters"),
-        frequencies is not False,
-        frequencies if isinstance(frequencies, str) else None,
+        (parsed.response or LOG_PHI) if parsed else of_type(saved["response"], str, "response"),
+        has_offset=offset is not False,
+        offset_name=column_name(offset),
+        has_weights=weights is not False,
+        weights_name=column_name(weights),
+        has_frequencies=frequencies is not False,
+        frequencies_name=column_name(frequencies),
+        penalties=penalties,
+        dispersion=None if dispersion is None else design_from_json(dispersion, trusted, True),
+        has_counts=of_type(saved["counts"], bool, "counts"),
+        n_clusters=index(saved["clusters"], 2**53, "clusters"),
     )
 
 
