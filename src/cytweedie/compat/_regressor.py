@@ -39,7 +39,8 @@ FLOATS = [np.float64, np.float32]
 NEUTRAL_POWER = 1.5
 # Beside the information of the smallest column: it moves the other rows' means by about as much.
 VANISHING_RIDGE = 1e-10
-# A converged score is far below this share of its terms; that of a level of zeros is all of them.
+# A choice between two extremes: as a share of its terms, a converged score is near rounding error,
+# and that of a level of zeros is 1.
 STATIONARY = 1e-6
 SEPARATED = (
     "Some features pick out rows whose responses are all zero, so their coefficients have no "

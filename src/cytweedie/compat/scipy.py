@@ -317,7 +317,7 @@ class tweedie_gen(stats.rv_continuous):
         (p, mu, phi), _, scale = self._arguments(args, kwds)
 
         def of_one(*shapes: float) -> float:
-            # The error is some tens of times this probability.
+            # Values that underflow are left out. The share that is allowed is a choice.
             if self.cdf(math.ulp(0), *shapes) - self.cdf(0, *shapes) > 1e-6:
                 raise ValueError("at this phi, too many values underflow for an entropy")
             return self.expect(lambda x: -self.logpdf(x, *shapes), shapes)

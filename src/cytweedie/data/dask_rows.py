@@ -26,9 +26,11 @@ from cytweedie.data.dask_partitions import (
 from cytweedie.data.pairing import empty_like
 from cytweedie.errors import require
 
-# Beside the chunks, workers hold raw partitions, mapped copies, and a lost worker's share.
+# Beside the chunks, workers hold raw partitions, mapped copies, and a lost worker's share. This is
+# a choice: half of the 0.6 at which Dask's workers start to spill to disk by default.
 _SHARE_OF_MEMORY = 0.3
-# Another order of the rows moves a checksum by rounding alone, which is a thousand times less.
+# Another order of the rows moves a checksum only by rounding: some tens of eps, as numpy sums in
+# pairs. This is a choice far above that.
 _ROUNDING = 1e-10
 
 

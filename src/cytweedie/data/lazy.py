@@ -188,7 +188,7 @@ def apply(operation: int, method: str, out: Any, arguments: Sequence[Any]) -> An
         packed = _map(function, arguments, width=GRADIENT)
         packed = packed.astype(np.float32) if operation & Option.SINGLE_PRECISION else packed
         return packed[..., 0], packed[..., 1:]
-    packed = _map(function, arguments, width=13)
+    packed = _map(function, arguments, width=1 + 3 + 9)  # the value, its gradient and its Hessian
     hessian = packed[..., 4:].map_blocks(
         lambda block: block.reshape(*block.shape[:-1], 3, 3),
         chunks=(*packed.chunks[:-1], 3, 3),

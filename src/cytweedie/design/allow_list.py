@@ -27,7 +27,7 @@ from scipy import special
 from cytweedie.design.saved_values import Imported
 from cytweedie.design.tables import Categorical, Numeric, as_categorical, read_column
 
-# All are far beyond what formulas need, and keep the work for one row to milliseconds.
+# These are choices. They are far beyond what formulas need, and bound the work for one row.
 MAX_TEXT = 256
 MAX_VALUES = 100_000
 MAX_COUNT = 1000
@@ -376,7 +376,7 @@ def _operation(op: ast.AST, operands: list[Any]) -> Any:
     if function is operator.add and all(type(v) is list for v in operands):
         kind = "list"
     if function is operator.pow and all(isinstance(v, int) for v in operands):
-        _require(operands[1] < 64)
+        _require(operands[1] < 64)  # from there, even a power of 2 is no `_is_scalar`
     return _apply(function, f"a:{kind} | b:{kind}", operands)
 
 
@@ -487,6 +487,7 @@ def _without_overflow(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args)
         rough = function(args[0] * 1.0, *args[1:])
         is_reciprocal = function in (operator.pow, np.power) and np.any(args[1] < 0)
+        # Half of int64's limit leaves room for the floats' rounding.
         return rough if is_reciprocal or np.any(np.abs(rough) >= 2**62) else function(*args)
 
     return guarded

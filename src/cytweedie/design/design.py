@@ -27,11 +27,11 @@ from cytweedie.design.tables import (
     RowMask,
     as_array,
     as_categorical,
+    check_pairing,
     is_plain,
     is_table,
     open_table,
     read_column,
-    refuse_reordered,
     require_numbers,
 )
 
@@ -102,7 +102,7 @@ class VectorReader:
 
     @staticmethod
     def open(source: Source, given: Mapping[str, Any]) -> VectorReader:
-        refuse_reordered(given)
+        check_pairing(given)
         X = np.empty((len(given["y"]), 0)) if given["X"] is None and "y" in given else given["X"]
         return VectorReader(source, *source.open(X))
 

@@ -31,15 +31,19 @@ INTERCEPT = "Intercept"
 # The Hessian is dense: at this size it takes 800 MB, and seconds to factorise.
 MAX_COEFFICIENTS = 10_000
 # The largest random intercept is beyond that limit, since its block of the Hessian is diagonal.
-# This many levels take some 300 MB as Python's labels.
+# Its own limit is a choice, to bound the memory that its labels take as Python strings.
 MAX_RANDOM_LEVELS = 1_000_000
 
-# A column whose mean is this many times its range loses about 6 digits in X'X unless centred.
+# A column whose mean is this many times its range is about 1,000 deviations from zero. X'X squares
+# that ratio, so it loses 6 digits unless the column is centred.
 FAR_FROM_ZERO = 300
 _ROWS_IN_A_MEAN = 2048  # a centre only has to be typical
 _ROWS_IN_A_QUARTILE = 32  # and a spread only of the right order
+# The rows that summarise a numeric factor: mean; least, lower quartile; upper quartile, greatest.
+_MEAN, _LOWS, _HIGHS = slice(0, 1), slice(1, 3), slice(3, 5)
 
-# A joint code also pays for its cells that have no coefficient; past both limits CSR is cheaper.
+# A joint code also pays for its cells that have no coefficient, so past both limits a product is
+# stored as CSR. They are choices: they bound that waste, and do not change the model.
 FREE_CELLS = 256
 CELLS_PER_COEFFICIENT = 4
 
@@ -60,7 +64,7 @@ class FactorSummary:
     """Factors without their rows. Summaries of partitions add up.
 
     A category keeps its levels. A numeric factor keeps the mean of an even sample and, if `ranges`
-    are needed, four more rows: the least, the lower quartile, the greatest and the upper quartile.
+    are needed, its extremes and quartiles too.
     """
 
     n_rows: int
@@ -89,8 +93,8 @@ class FactorSummary:
                 merged[name] = _levels(name, union, n_rows)
             elif isinstance(first, Numeric) and isinstance(second, Numeric):
                 a, b = first.matrix, second.matrix
-                mean = a[:1] + (b[:1] - a[:1]) * (other.n_rows / n_rows)
-                rows = np.vstack([mean, np.minimum(a, b)[1:3], np.maximum(a, b)[3:]])
+                mean = a[_MEAN] + (b[_MEAN] - a[_MEAN]) * (other.n_rows / n_rows)
+                rows = np.vstack([mean, np.minimum(a, b)[_LOWS], np.maximum(a, b)[_HIGHS]])
                 merged[name] = replace(first, matrix=rows)
             else:
                 raise ValueError(f"{name!r} holds numbers in some partitions and text in others")
@@ -108,7 +112,7 @@ class FactorSummary:
 
     def means(self) -> dict[str, NDArray[Any]]:
         """One row for each numeric factor."""
-        return {name: f.matrix[:1] for name, f in self.factors.items() if isinstance(f, Numeric)}
+        return {n: f.matrix[_MEAN] for n, f in self.factors.items() if isinstance(f, Numeric)}
 
     def far_centres(self, name: str, ratio: float = FAR_FROM_ZERO) -> NDArray[Any]:
         """The middle of each column where it exceeds `ratio` times the range, and otherwise 0.
@@ -118,7 +122,7 @@ class FactorSummary:
         factor = self.factors[name]
         if isinstance(factor, Categorical):
             return np.zeros(0)
-        _, least, lower, greatest, upper = factor.matrix
+        (least, lower), (upper, greatest) = factor.matrix[_LOWS], factor.matrix[_HIGHS]
         middle, spread = lower / 2 + upper / 2, greatest - least
         spread = np.where(lower < upper, np.minimum(spread, 3 * (upper - lower)), spread)
         return middle * ((spread > 0) & (np.abs(middle) / ratio > spread))
@@ -145,17 +149,19 @@ def _levels(name: str, factor: Categorical, n_rows: int) -> Categorical:
 
 
 def _means(factor: Numeric, ranges: bool) -> Numeric:
+    # An odd stride keeps in step with fewer of the cycles that rows may have.
     sample = factor.matrix[:: factor.matrix.shape[0] // _ROWS_IN_A_MEAN | 1]
     summary = np.zeros((5 if ranges else 1, len(factor.names)))
     columns: Any = slice(None)
     if isinstance(sample, csr_array):  # only a column without gaps can be far from zero
         columns = np.flatnonzero(np.bincount(sample.indices) >= sample.shape[0])
         sample = sample[:, columns].toarray()
-    summary[0, columns] = np.add.reduce(sample, axis=0, dtype=np.float64) / len(sample)
+    summary[_MEAN, columns] = np.add.reduce(sample, axis=0, dtype=np.float64) / len(sample)
     if ranges:
         few = np.sort(sample[:: len(sample) // _ROWS_IN_A_QUARTILE | 1], axis=0)
         lower, upper = few[len(few) // 4], few[-1 - len(few) // 4]
-        summary[1:, columns] = sample.min(axis=0), lower, sample.max(axis=0), upper
+        summary[_LOWS, columns] = sample.min(axis=0), lower
+        summary[_HIGHS, columns] = upper, sample.max(axis=0)
     return Numeric(summary, factor.names, factor.redundant)
 
 

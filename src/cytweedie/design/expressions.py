@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -59,6 +59,7 @@ _R_SPELLINGS = {
     r"%in%": "x.isin([a, b])",
 }
 _PENALISED_CALL = re.compile(r"\b(s|te|re)\s*\(")
+# For each penalised term: its number of arguments, its options, and how to write it.
 _USAGE: dict[str, tuple[int, set[str], str]] = {
     "s": (1, {"k"}, "s(x, k=10) for a cubic spline, te(x, z) for a surface, or re(group)"),
     "te": (2, {"k"}, "te(x, z, k=5) or te(x, z, k=[5, 8])"),
@@ -70,6 +71,7 @@ _HANDLES_MISSING |= {"isna", "isnan", "isnull", "notna", "notnull"}
 _HIDES_MISSING = {"isin", "between", "digitize", "searchsorted", "eq", "ne", "lt", "le", "gt", "ge"}
 # These see the order of a column's levels, or the unit of its times.
 _SEES_TYPE = re.compile(r"[<>]|\.(cat|between|clip|astype|to_numeric|[lg][te])\b")
+# Keywords and functions that take settings, which are not rows even if they are as many.
 _SETTINGS = {"levels", "knots", "bins", "C", "factor", "cut", "digitize", "interp", "map"}
 
 
@@ -107,7 +109,7 @@ def penalised_kind(text: str) -> str | None:
     """Which of "s", "te" and "re" an expression is, if any."""
     if not _PENALISED_CALL.search(text):
         return None
-    name = getattr(getattr(syntax_tree(text), "func", None), "id", "")
+    name = _called(syntax_tree(text)) or ""
     return name.removesuffix("()") if name in PENALISED else None
 
 
@@ -140,15 +142,21 @@ def _rewritten(node: Any, rule: Callable[[Any], Any]) -> Any:
     return node
 
 
-def free_names(tree: ast.AST) -> tuple[list[ast.Name], list[ast.Name]]:
-    """The names that no lambda or comprehension binds: those used as values, and those called."""
+class FreeNames(NamedTuple):
+    """The names in an expression that no lambda or comprehension binds."""
+
+    values: list[ast.Name]
+    called: list[ast.Name]
+
+
+def free_names(tree: ast.AST) -> FreeNames:
     nodes = list(ast.walk(tree))
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     free = [name for name in names if name.id not in bound]
-    return [name for name in free if name not in called], [name for name in free if name in called]
+    return FreeNames([n for n in free if n not in called], [n for n in free if n in called])
 
 
 class _FinalState(dict[Any, Any]):
@@ -182,7 +190,11 @@ class Expression:
     def bind(
         text: str, table: NamedColumns, context: Mapping[str, Any]
     ) -> tuple[Expression, dict[str, Any]]:
-        """Decide what each name means. Also returns the caller's vectors that act as columns."""
+        """Decide what each name means. Also returns the caller's vectors that act as columns.
+
+        In order, a name is a column of the table; a caller's vector of the table's length, unless
+        it is a setting or is indexed; another of the caller's variables; or one of `FUNCTIONS`.
+        """
         tree = syntax_tree(text)
         if isinstance(tree, ast.Name) and tree.id in table.labels:
             return Expression(text, (tree.id,)), {}
@@ -212,6 +224,7 @@ class Expression:
         )
 
         def remember(node: ast.expr) -> bool:
+            """Keep the value of a constant part, or return False to try its own parts."""
             key = ast.unparse(node)
             namespace = FUNCTIONS | {name: context[name] for name in variables}
             value = expression._guarded(lambda: eval(_compiled(node), namespace))
@@ -261,7 +274,7 @@ class Expression:
         tree = syntax_tree(self.text)
         if self.constants:
             tree = self._with_constants(tree, lambda node: ast.unparse(node) in self.constants)
-        for node in free_names(tree)[0]:
+        for node in free_names(tree).values:
             if node.id in self.columns:
                 node.id = f"`{node.id}`"
         calls = [n for n in ast.walk(tree) if isinstance(n, ast.Call) and self._is_stateful(n.func)]
@@ -500,7 +513,11 @@ def _shape(value: Any) -> tuple[Any, ...]:
 
 
 def _holds_rows(value: Any, n_rows: int) -> bool:
-    """A short list is more likely to have the data's length by chance."""
+    """Whether a caller's object has a value for each row.
+
+    A short list may well have the data's length by chance. Below 30 items, which is a choice, it
+    is taken for a constant.
+    """
     if isinstance(value, dict):
         return any(_holds_rows(column, n_rows) for column in value.values())
     if isinstance(value, list | tuple):

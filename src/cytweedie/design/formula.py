@@ -11,7 +11,7 @@ import math
 import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,17 +43,17 @@ from cytweedie.design.tables import (
     Numeric,
     RowMask,
     as_categorical,
+    check_pairing,
     checked_factor,
     checked_matrix,
     missing_column,
     open_table,
-    refuse_reordered,
     spare_columns,
 )
 
 # formulaic multiplies out about this many terms in a second or two, repeats included.
 MAX_EXPANSION = 500_000
-MAX_EXPRESSION = 10_000  # characters
+MAX_EXPRESSION = 10_000  # characters; a choice, far beyond what anyone writes by hand
 _PLAIN = re.compile(r"`([^`]*)`|C\((\w+)\)")
 
 
@@ -111,7 +111,9 @@ def _parse(formula: str, available: Sequence[str], of_dispersion: bool) -> Parse
             written.append((word, _expression(token)))
             word = placeholders.setdefault(word, f"v{len(placeholders)}")
         elif word == ".":
-            used = {name.id for name in free_names(syntax_tree(expressions.get(response, "0")))[0]}
+            used = {
+                name.id for name in free_names(syntax_tree(expressions.get(response, "0"))).values
+            }
             dot = [name for name in available if name not in used]
             written += [(name, f"`{name}`") for name in dot]
         elif "|" in word:
@@ -215,13 +217,15 @@ def _expansion(skeleton: str, n_dot: int) -> float:
         if isinstance(node, ASTNode):
             symbol, parts = node.operator.symbol, [sizes[id(arg)] for arg in node.args]
             if symbol in ("**", "^"):
-                power = float(getattr(node.args[1], "token", "").replace("v", "0") or 1e9)
+                # 2**20 is beyond the limit already. A placeholder's "v" is made a digit, so that
+                # formulaic is left to refuse it; a power that is not one token counts as huge.
+                power = float(getattr(node.args[1], "token", "").replace("v", "0") or "inf")
                 size = max(parts[0], 2) ** min(power, 20)
             else:
-                size = n_dot if symbol == "." else sum(parts)
-                size += math.prod(parts) if symbol in ("*", ":") else 0
-                size -= sum(parts) if symbol == ":" else 0
-            work += size / 100 if symbol in "+-" else size  # a sum only copies its terms
+                added, crossed = sum(parts), math.prod(parts)
+                size = {".": n_dot, ":": crossed, "*": added + crossed}.get(symbol, added)
+            # A sum only copies its terms. That is counted, by choice, as a hundredth of the work.
+            work += size / 100 if symbol in "+-" else size
         if work > MAX_EXPANSION:
             break
         sizes[id(node)] = size
@@ -328,19 +332,18 @@ class FormulaSource:
             picks = [k for k in range(len(factor.names)) if k != factor.redundant]
             return Coding.numeric(name, factor.names, picks)
 
-        numbers = {name: f"v{k}" for k, name in enumerate(names)}
-        terms = [tuple([numbers.get(f) or str(f) for f in term]) for term in self.parsed.terms]  # type: ignore[arg-type]
+        stand_ins: dict[str | float, str] = {name: f"v{k}" for k, name in enumerate(names)}
+        terms = [tuple([stand_ins.get(f) or str(f) for f in term]) for term in self.parsed.terms]
         spans = [summary.factors[name].spans_intercept for name in names]
         plan = _full_rank(tuple(terms), tuple(spans))
-        used = dict.fromkeys([m for parts in plan for _, members in parts for m in members])
+        used = dict.fromkeys([member for part in plan for member in part.members])
         codings = {member: coding(*member) for member in used}
-        products, intercept = [], False
-        for term, parts in zip(self.parsed.term_names, plan, strict=True):
-            for scale, members in parts:
-                if members:
-                    products.append(Product(term, tuple([codings[m] for m in members]), scale))
-                else:
-                    intercept = True
+        products = [
+            Product(self.parsed.term_names[term], tuple([codings[m] for m in members]), scale)
+            for term, scale, members in plan
+            if members
+        ]
+        intercept = len(products) < len(plan)
         encoding = Encoding(products, levels, intercept)
         inside = {c.factor for p in encoding.products if len(p.codings) > 1 for c in p.codings}
         far = any(summary.far_centres(name).any() for name in inside)
@@ -363,11 +366,17 @@ class FormulaSource:
         return (self.computed[term].states or [])[0]
 
 
+class _PlannedProduct(NamedTuple):
+    term: int
+    scale: float
+    members: list[tuple[int, bool]]  # each factor, and whether it is reduced; none in the intercept
+
+
 @functools.lru_cache(maxsize=64)
 def _full_rank(
     terms: tuple[tuple[str, ...], ...], spans_intercept: tuple[bool, ...]
-) -> list[list[tuple[float, list[tuple[int, bool]]]]]:
-    """For each term, its products: a scale, and which factors enter, reduced or in full.
+) -> list[_PlannedProduct]:
+    """The products that the terms stand for.
 
     formulaic chooses them so that the design's rank is full. That depends only on which factors
     span the intercept, so one made-up row is enough.
@@ -385,11 +394,11 @@ def _full_rank(
     )
     matrix = formula.get_model_matrix(pd.DataFrame(index=[0]), stand_ins, output="numpy")
     return [
-        [
-            (float(part.scale), [(int(f.factor.expr[1:]), f.reduced) for f in part.factors])
-            for part in term.scoped_terms
-        ]
-        for term in matrix.model_spec.structure
+        _PlannedProduct(
+            k, float(part.scale), [(int(f.factor.expr[1:]), f.reduced) for f in part.factors]
+        )
+        for k, term in enumerate(matrix.model_spec.structure)
+        for part in term.scoped_terms
     ]
 
 
@@ -433,7 +442,7 @@ def bind_formula(
             if is_paired:
                 outside[key] = expression.constants[key]
     if vectors or outside:
-        refuse_reordered(given.by_role() | vectors | outside)
+        check_pairing(given.by_role() | vectors | outside)
     X = table.with_columns(vectors) if vectors else given.X
     y = parsed.response if mean is None else given.y
     inputs = given._replace(X=X, y=y, offset=parsed.offset or given.offset)

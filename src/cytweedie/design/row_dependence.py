@@ -21,8 +21,8 @@ _WITH_AXIS = """mean median std var sem min max sum prod mode average nanmean na
 _ALWAYS = """quantile percentile nanquantile nanpercentile qcut groupby rolling expanding ewm shift
     lag pct_change""".split()  # noqa: SIM905
 
-_COMPANY = 256  # rows in a trial: enough that one of them is beyond any usual quantile or z-score
-_AT_RANDOM = 4  # rows tried alone, besides the extreme ones
+_COMPANY = 256  # rows in a trial: an odd one out is beyond the 99.5% quantile, and has z = 16
+_AT_RANDOM = 4  # rows tried alone, besides the extreme ones; a choice, as each costs an evaluation
 
 
 def summarises_a_column(node: ast.AST, columns: Collection[str]) -> bool:
@@ -100,7 +100,8 @@ def _same(first: Any, second: Any) -> bool:
         return False
     if second.dtype.kind != "f":
         return bool(np.all(first == second))
-    # Vectorised functions and matrix products round a little differently at other lengths.
+    # Vectorised functions and matrix products round a little differently at other lengths. The
+    # factor is a choice that leaves room for that, and still compares 12 digits of a double.
     slack = 1000 * np.finfo(second.dtype).eps
     size = np.abs(second[np.isfinite(second)]).max(initial=0)
     return np.allclose(first, second, rtol=0, atol=slack * size, equal_nan=True)

@@ -38,13 +38,19 @@ from cytweedie.design.saved_values import (
 from cytweedie.design.shifts import shifted_encoding
 from cytweedie.design.sources import MatrixSource, TableSource
 
-MAX_LABEL_SIZE = 2 * 10**8  # a hundred times what the most coefficients take, at 50 letters each
+# A choice: a hundred times what the most coefficients' cells take, at 50 characters each.
+MAX_LABEL_SIZE = 2 * 10**8
 
-# By their keys, the states of poly(raw=True), poly, scale, bs, and cr or cc.
+# A transform's state is recognised by its keys.
 _SPLINE = {"lower_bound", "upper_bound", "knots"}
-_STATES = [set(), {"alpha", "norms2"}, {"ddof", "center", "scale"}, _SPLINE]
-_STATES.append(_SPLINE | {"constraints", "cyclic"})
-_SMOOTH = {"knots", "curves", "roughness", "means"}  # and of s or te
+_STATES = [
+    set(),  # poly(raw=True)
+    {"alpha", "norms2"},  # poly
+    {"ddof", "center", "scale"},  # center, scale and standardize
+    _SPLINE,  # bs
+    _SPLINE | {"constraints", "cyclic"},  # cr and cc
+]
+_SMOOTH = {"knots", "curves", "roughness", "means"}  # s and te
 
 
 def unlisted_expressions(design: Design) -> list[str]:
@@ -267,7 +273,7 @@ def _expression(text: str, saved: Any, trusted: bool) -> Any:
     hidden = {name for name in OWN if isinstance(constants.get(name), Imported)}
     variables = tuple(name for name in texts(saved["variables"], "variables") if name not in hidden)
     known, columns = {*FUNCTIONS, *variables}, set(texts(saved["columns"], "columns"))
-    names = dict.fromkeys(node.id for node in free_names(syntax_tree(text))[0])
+    names = dict.fromkeys(node.id for node in free_names(syntax_tree(text)).values)
     types = {name: from_json(kind) for name, kind in saved["types"].items()}
     for name, kind in types.items():
         check(

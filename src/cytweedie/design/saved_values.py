@@ -19,7 +19,7 @@ from cytweedie.errors import require
 
 T = TypeVar("T")
 
-MAX_DEPTH = 16  # of a value; the deepest that a formula ordinarily has is 5
+MAX_DEPTH = 16  # of a value; a choice, well beyond a formula's lists of lists of times
 
 
 @dataclass(frozen=True)

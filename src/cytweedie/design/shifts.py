@@ -22,7 +22,10 @@ from cytweedie.design.encoding import Encoding, FactorSummary, Product
 # Past about twice this ratio of mean to range, the solver takes an unshifted product for aliased.
 _ALIASED_BEYOND = 3e4
 _MAX_CELLS = 100_000  # ten times the most coefficients; a larger grid is mostly without any
-_NOISE = 1e-10  # relative to a column's largest entry; contrasts are far better conditioned
+# An exact fit leaves rounding error, and any other leaves residuals like the entries themselves.
+# This share of a column's largest entry is a choice between the two.
+_NOISE = 1e-10
+_SLICE = 64  # columns that are dense at a time; a choice, which changes only memory and speed
 
 
 def with_shifts(encoding: Encoding, summary: FactorSummary) -> Encoding:
@@ -138,8 +141,9 @@ def _solve_exactly(X: Any, Y: Any) -> Any:
     except RuntimeError:  # singular
         return None
     parts = []
-    for start in range(0, Y.shape[1], 64):
-        target, part = Y[:, start : start + 64].toarray(), solve(B[:, start : start + 64].toarray())
+    for start in range(0, Y.shape[1], _SLICE):
+        columns = slice(start, start + _SLICE)
+        target, part = Y[:, columns].toarray(), solve(B[:, columns].toarray())
         noise = _NOISE * np.abs(target).max(axis=0)
         if not (np.abs(X @ part - target) <= noise).all():
             return None

@@ -24,7 +24,7 @@ from cytweedie._kernels.threads import serial_blas
 from cytweedie.data.chunk import Floats
 from cytweedie.design.saved_values import check
 
-MAX_WIDTH = 1000  # columns in one term, constant included
+MAX_WIDTH = 1000  # columns in one term, constant included; a choice, since they are held dense
 STATE_KEYS = ("knots", "curves", "roughness")
 _NUMBERS_IN_A_BLOCK = 1 << 17  # a megabyte, so that a block's pieces stay in the cache
 _FEW_VALUES = 4096  # a table of this many stays there too
@@ -113,6 +113,7 @@ def _margin(x: Floats, k: int) -> tuple[Floats, Floats, Floats]:
         )
     curves = np.hstack([axes[:, :2], axes[:, 2:] @ rotation[::-1].T]) * math.sqrt(k)
     # Signs that do not depend on LAPACK: the line rises, and the others start above zero.
+    # A curve's values have a mean square of 1, so 0.01 skips only those near zero.
     first = (np.abs(curves) > 0.01).argmax(axis=0)
     curves *= np.sign(curves[first, np.arange(k)]) * np.where(np.arange(k) == 1, -1, 1)
     return knots, curves, np.r_[0, 0, (singular[::-1] / singular[0]) ** 2]

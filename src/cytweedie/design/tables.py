@@ -24,7 +24,8 @@ from cytweedie.design.libraries import as_sequence, is_instance, open_frame
 from cytweedie.errors import require
 
 NOT_FINITE = "missing or infinite"
-_BLOCK_BYTES = 1 << 23  # numpy asks for huge pages from half of this, and they fill 6 times faster
+# On Linux numpy asks for huge pages from 4 MiB up, and fewer page faults make them quicker to fill.
+_BLOCK_BYTES = 1 << 23
 
 
 @dataclass(slots=True)
@@ -153,7 +154,7 @@ def is_plain(value: Any) -> bool:
     return "pandas" in sys.modules and type(value) is sys.modules["pandas"].DataFrame
 
 
-def refuse_reordered(given: Mapping[str, Any]) -> None:
+def check_pairing(given: Mapping[str, Any]) -> None:
     """Apply the rule that pairs rows, if two of the arguments may have labels for them."""
     labelled = {
         role: value.frame if isinstance(value, NamedColumns) else value
@@ -186,7 +187,10 @@ def open_table(X: Any) -> NamedColumns:
         )
     if isinstance(X, np.ndarray):
         return _named(X, X.dtype.names or (), X.__getitem__, len(X))
-    return _open_mapping(X) if isinstance(X, Mapping) else _named(X, *open_frame(X))
+    if isinstance(X, Mapping):
+        return _open_mapping(X)
+    labels, fetch, n_rows, index = open_frame(X)
+    return _named(X, labels, fetch, n_rows, index)
 
 
 def _open_mapping(X: Mapping[Any, Any]) -> NamedColumns:
@@ -197,7 +201,7 @@ def _open_mapping(X: Mapping[Any, Any]) -> NamedColumns:
     for name, vector in vectors.items():
         if len(vector) != n_rows:
             raise ValueError(f"{name!r} has {len(vector)} rows, but another column has {n_rows}")
-    refuse_reordered(vectors)
+    check_pairing(vectors)
     return _named(X, X, lambda name: X[name] if name in vectors else [X[name]] * n_rows, n_rows)
 
 

@@ -33,7 +33,8 @@ from cytweedie.solver.sums import GramLayout, LinearPredictor
 
 FORMAT = "cytweedie.fit"
 VERSION = 2
-MAX_BYTES = 2 * 10**9  # twice what the most coefficients take, with a dense covariance
+# Twice the dense covariance of the most coefficients: 50 million numbers of some 20 characters.
+MAX_BYTES = 2 * 10**9
 
 Check = Callable[[Any], Any]
 
