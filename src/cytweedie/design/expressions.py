@@ -196,8 +196,6 @@ class Expression:
         it is a setting or is indexed; another of the caller's variables; or one of `FUNCTIONS`.
         """
         tree = syntax_tree(text)
-        if isinstance(tree, ast.Name) and tree.id in table.labels:
-            return Expression(text, (tree.id,)), {}
         values, called = free_names(tree)
         if any(node.id == "exp10" for node in called) and OWN["exp10"](2) != 100:
             raise ValueError(f"in {text}, formulaic's exp10(x) would give x**10: write I(10**x)")

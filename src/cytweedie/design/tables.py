@@ -370,10 +370,9 @@ def _from_arrow(array: Any, keep: Keep) -> Column:
     if is_text or array.type.ordered:
         return Categorical(codes, levels, declared=not is_text, guessed=is_text)
     # An unordered dictionary is only a way of storing text: its order and spare entries are noise.
-    used = np.zeros(len(levels) + 1, dtype=bool)
-    used[codes] = True
-    found = code_objects(level if u else None for level, u in zip(levels, used, strict=False))
-    return Categorical(np.append(found.codes, -1)[codes], found.levels)
+    used = Categorical(codes, levels).without_unused()
+    found = code_objects(used.levels)  # which merges repeats, and finds missing entries
+    return Categorical(np.append(found.codes, -1)[used.codes], found.levels)
 
 
 def _from_narwhals(native: Any, keep: Keep) -> Column:
