@@ -350,3 +350,12 @@ def test_the_metric_recognises_rounded_labels_in_single_precision(library, step)
 
     assert_close(value(y.astype(np.float32)), value(y, resolution=step), 1e-6)
     assert_close(value(y, resolution=0), -peer.logpdf(y, 1.5, mu, 2).mean(), 1e-10)
+
+
+@pytest.mark.parametrize("adapter", [lightgbm, xgboost])
+@pytest.mark.parametrize("role", ["y", "weights", "offset", "groups"])
+def test_the_same_labels_in_another_order_are_refused(adapter, role):
+    data = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (20, 2)), columns=["x", "y"])
+    vectors = {"y": data.y} | {role: data.y[::-1]}
+    with pytest.raises(ValueError, match=f"indexes of X and {role} hold the same labels"):
+        adapter.profile_power({}, data[["x"]], **vectors)

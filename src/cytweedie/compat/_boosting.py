@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -103,21 +104,38 @@ def _vector(name: str, values: Any, n_rows: int, dtype: Any = np.float64) -> Any
     return np.asarray(values, dtype).ravel()
 
 
-def read_vectors(X: Any, y: Any, weights: Any, offset: Any) -> tuple[Any, Any, Any]:
-    """As checked arrays, so that a bad row is named before any training."""
+def _check_pairing(given: dict[str, Any]) -> None:
+    """Apply the rule by which our own functions pair rows, to pandas objects of one length."""
+    indexes = {name: value.index for name, value in given.items() if hasattr(value, "iloc")}
+    for first, second in itertools.combinations(indexes, 2):
+        import pandas as pd
+
+        try:  # of these ones, only the labels can be refused
+            tw.deviance(pd.Series(1.0, indexes[first]), pd.Series(1.0, indexes[second]), 0)
+        except ValueError:
+            raise ValueError(
+                f"the indexes of {first} and {second} hold the same labels in different orders. "
+                f"Rows are matched by position: reindex one like the other, or pass an array"
+            ) from None
+
+
+def read_vectors(X: Any, y: Any, weights: Any, offset: Any, groups: Any) -> tuple[Any, ...]:
+    """All but X as checked arrays, so that a bad row is named before any training."""
     n_rows = X.shape[0] if hasattr(X, "shape") else len(y)
     given = {"y": y, "weights": weights, "offset": offset}
     y, weights, offset = (_vector(name, values, n_rows) for name, values in given.items())
+    labels = _vector("groups", groups, n_rows, None)
+    _check_pairing({"X": X, **given, "groups": groups})
     if not y.any():  # LightGBM fills in missing labels with zeros
         raise ValueError("there are no labels, or every one is zero")
     tw.deviance(y, 1.0, 1.5, weights=weights)
     if offset is not None and not np.isfinite(offset).all():
         raise ValueError("offset must be finite; leave out the rows that have no exposure")
-    return y, weights, offset
+    return y, weights, offset, labels
 
 
 def split(folds: Any, y: Any, groups: Any, seed: int | None) -> Folds:
-    rows, groups = np.arange(len(y)), _vector("groups", groups, len(y), None)
+    rows = np.arange(len(y))
     unit = rows if groups is None else np.unique(groups, return_inverse=True)[1]
     if isinstance(folds, Integral):
         n_units, what = unit.max() + 1, "rows" if groups is None else "groups"

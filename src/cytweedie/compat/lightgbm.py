@@ -194,7 +194,7 @@ def profile_power(
     _boosting.check_arguments(model, is_dataset, num_boost_round, y, weights, offset)
     if is_dataset:
         y, weights = _labels_and_weights(X, _with_power(model, 1.5))
-    y, weights, offset = _boosting.read_vectors(X, y, weights, offset)
+    y, weights, offset, groups = _boosting.read_vectors(X, y, weights, offset, groups)
     if isinstance(model, Mapping):
         data = X if is_dataset else lgb.Dataset(X, y, weight=weights, init_score=offset)
         predict = _native_predictor(model, data, num_boost_round)

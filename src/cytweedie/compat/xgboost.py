@@ -126,7 +126,7 @@ def profile_power(
         raise TypeError("a QuantileDMatrix cannot be cut into folds; pass a DMatrix, or X and y")
     if is_dmatrix:
         y, weights = X.get_label(), _weights_of(X)
-    y, weights, offset = _boosting.read_vectors(X, y, weights, offset)
+    y, weights, offset, groups = _boosting.read_vectors(X, y, weights, offset, groups)
     if isinstance(model, Mapping):
         if not is_dmatrix:
             X = xgb.DMatrix(X, y, weight=weights, base_margin=offset, enable_categorical=True)
