@@ -12,13 +12,16 @@ from numbers import Real
 import numpy as np
 
 from cytweedie._kernels.broadcast import METHODS
-from cytweedie.data.chunk import Rows
+from cytweedie.data.chunk import Chunk, Floats, Rows
+from cytweedie.distribution.density import saddlepoint_error
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.errors import ConvergenceError, NotEstimableError, check_choice, warn
-from cytweedie.profile.likelihood import ModelLikelihood, Sandwich, saddlepoint_sums
+from cytweedie.profile.likelihood import ModelLikelihood, RowLaws, Sandwich
 from cytweedie.profile.recognition import recognise, with_step
 from cytweedie.profile.result import DROP_95, Curve, Profile, Saddlepoint
+from cytweedie.profile.richer import RicherLikelihood
+from cytweedie.profile.rounded import RoundedLikelihood
 from cytweedie.profile.search import Region, Search
 from cytweedie.profile.segment import JUMP
 from cytweedie.progress import Setting
@@ -27,6 +30,7 @@ from cytweedie.results.fit import Fit
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.restarts import SEVERAL_MAXIMA, rival_maxima
 from cytweedie.solver.solve import LOOSE, TIGHT, ProfilePoint, converged, fit_powers
+from cytweedie.solver.sums import counted, slices
 
 EXPECTED_PASSES = 16  # a usual profile's, for the progress bar
 
@@ -91,12 +95,20 @@ def choose_likelihood(problem: Problem, options: Options, p: float = 1.5) -> Mod
             f"the likelihood of rounded values ({recording.describe()}) cannot be combined with "
             "counts; resolution=0 takes the amounts as exact, which is safe if they are large"
         )
-    return ModelLikelihood(problem, options.method, recording)
+    kind = RoundedLikelihood if recording.step else ModelLikelihood
+    return (RicherLikelihood if problem.is_joint else kind)(problem, options.method, recording)
 
 
 def _is_penalised(problem: Problem) -> bool:
     """Then the likelihood is REML's, which has the adjustment in it."""
     return bool(problem.design.penalties)
+
+
+def _with_levels(likelihood: ModelLikelihood, options: Options) -> RicherLikelihood | None:
+    """The same, if it has random levels that are still to be checked."""
+    if not isinstance(likelihood, RicherLikelihood) or likelihood.recording.step:
+        return None
+    return likelihood if options.adjust and likelihood.has_random_levels else None
 
 
 def _crowding(problem: Problem) -> float:
@@ -150,7 +162,7 @@ def _doubts_about_levels(likelihood: ModelLikelihood) -> list[str]:
     """With heavy tails, p was covered 90% of the time at 150 claims a level, and 80% at 15."""
     problem = likelihood.problem
     levels = [len(x.labels) for x in problem.design.categories if x.is_random]
-    if likelihood.quasi is None or problem.summary.positive > 20 * max(levels):
+    if "misfit" not in likelihood.corrections or problem.summary.positive > 20 * max(levels):
         return []
     return [
         "The responses have heavy tails, and the random levels have few positive rows each. The "
@@ -171,8 +183,8 @@ def maximise_at(
         warn([SEVERAL_MAXIMA])
         plain = max([plain, *rivals], key=lambda point: point.loglik)
     wanted = _is_crowded(problem, options)
-    if options.adjust and (quasi := likelihood.with_quasi_penalties(plain)):
-        likelihood, plain = quasi, quasi.fit_at(p, [plain])
+    if (richer := _with_levels(likelihood, options)) and (better := richer.for_levels(plain)):
+        likelihood, plain = better, better.fit_at(p, [plain])
     warn(_doubts_about_adjustment(problem, wanted))
     if _is_penalised(problem) or not (wanted and can_adjust(problem)):
         return likelihood, plain, plain.unpenalised_loglik
@@ -185,15 +197,6 @@ def settle(problem: Problem, p: float) -> tuple[Problem, ProfilePoint]:
     return likelihood.settled(point), point
 
 
-def applied_corrections(likelihood: ModelLikelihood, misfit: bool = False) -> tuple[str, ...]:
-    applied = {"rounding": likelihood.recording.step, "adjustment": likelihood.adjusted}
-    return tuple(name for name, is_applied in (applied | {"misfit": misfit}).items() if is_applied)
-
-
-def _is_corrected(likelihood: ModelLikelihood) -> bool:
-    return bool(applied_corrections(likelihood) or likelihood.quasi)
-
-
 def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float) -> Fit:
     likelihood, point, loglik = maximise_at(problem, p, options)
     return build_fit(
@@ -203,7 +206,7 @@ def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float)
         cov,
         ridge,
         recording=likelihood.recording,
-        corrections=applied_corrections(likelihood, likelihood.quasi is not None),
+        corrections=likelihood.corrections,
     )
 
 
@@ -214,20 +217,20 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     if may_adjust and problem.needs_p_below_2 and _is_crowded(problem, options):
         likelihood, may_adjust = replace(likelihood, adjusted=True), False
     search, several_maxima = _scan(likelihood, options), False
-    if options.adjust and likelihood.may_need_quasi_penalties:
+    if richer := _with_levels(likelihood, options):
         p, _ = search.predicted_maximum()
         (near,) = search.add([p], LOOSE)
-        if quasi := likelihood.with_quasi_penalties(search.best if near.failure else near):
-            likelihood, search = quasi, _scan(quasi, options, search.converged)
+        if better := richer.for_levels(search.best if near.failure else near):
+            likelihood, search = better, _scan(better, options, search.converged)
     search.refine(DROP_95)
-    if search.converged[-1].p > 2 and likelihood.held is None:
+    if search.converged[-1].p > 2 and not likelihood.holds_means:
         rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
         if rivals:
             first, likelihood = search.best, replace(likelihood, rivals=[search.best, *rivals])
             search = _scan(likelihood, options).run(DROP_95)
             is_near = max(rival.loglik for rival in rivals) > first.loglik - 2 * DROP_95
             several_maxima = is_near or search.best.loglik > first.loglik + JUMP
-    uncorrected_p = None if _is_corrected(likelihood) else search.maximum().p
+    uncorrected_p = None if likelihood.corrections else search.maximum().p
 
     has_range = options.bounds is not None or options.grid is not None
     may_set_aside = options.adjust and can_adjust(problem) and not has_range
@@ -273,7 +276,7 @@ def _is_chance_peak(search: Search) -> bool:
 def _wants_adjustment(likelihood: ModelLikelihood, search: Search, options: Options) -> bool:
     problem = likelihood.problem
     # Held means have no determinant at each power by which to judge.
-    may_move_p = options.adjust and _crowding(problem) > 0.4 and likelihood.held is None
+    may_move_p = options.adjust and _crowding(problem) > 0.4 and not likelihood.holds_means
     return _is_crowded(problem, options) or bool(may_move_p and _moves_p(problem, search))
 
 
@@ -346,9 +349,20 @@ def _curve(problem: Problem, points: Search | Sequence[ProfilePoint], shift: flo
     return Curve(p, loglik + shift, np.exp(log_phi), coef, converged)
 
 
+def _saddlepoint_sums(chunk: Chunk, laws: RowLaws) -> Floats:
+    """The saddlepoint log-likelihood's error, and the sum of the rows' skewness."""
+    sums = np.zeros(2)
+    for part in slices(chunk):
+        mu, phi, p = laws.of(part)
+        phi = phi / (1.0 if part.weights is None else part.weights)
+        terms = (saddlepoint_error(part.y, mu, phi, p), p * np.sqrt(phi) * mu ** (p / 2 - 1))
+        sums += [counted(values, part).sum() for values in terms]
+    return sums
+
+
 def _against_exact(found: Estimate, point: ProfilePoint, options: Options) -> Saddlepoint:
     problem, at = found.likelihood.problem, found.likelihood.step_along_tangent(point, 0.0)
-    error, skewness = problem.rows.reduce(saddlepoint_sums, problem.linear, at).tolist()
+    error, skewness = problem.rows.reduce(_saddlepoint_sums, at).tolist()
     exact = estimate(problem, replace(options, method="exact")).search
     rejected = exact.best.loglik - exact.loglik(point.p) > DROP_95
     return Saddlepoint(error, skewness / problem.summary.count, exact.maximum().p, rejected)
@@ -379,14 +393,14 @@ def build_profile(
         se, sandwich = (-point.curvature) ** -0.5, likelihood.sandwich(point)
     n_clusters = problem.design.n_clusters
     misfit = not n_clusters and is_misfit(sandwich, problem.summary.positive, point.p)
-    misfit |= likelihood.quasi is not None and sandwich.squares > 1
+    misfit |= "misfit" in likelihood.corrections and sandwich.squares > 1
     if misfit or sandwich.n_clusters:
         search.extend(DROP_95 * sandwich.squares)
-    corrections = applied_corrections(likelihood, misfit)
+    corrections = (*(x for x in likelihood.corrections if x != "misfit"), *["misfit"] * misfit)
 
     points, final = refits or (search.points, point)
-    height, fitted, fit, doubts = final.loglik, replace(likelihood, held=None), None, []
-    if likelihood.held is not None:  # the fit is the ordinary one at this power
+    height, fitted, fit, doubts = final.loglik, likelihood.ordinary, None, []
+    if likelihood.holds_means:  # the fit is the ordinary one at this power
         final = likelihood.fit_at(point.p, [point])
     loglik = final.unpenalised_loglik
     if likelihood.adjusted:
@@ -423,7 +437,7 @@ def build_profile(
             "The maximum is an artefact of counts or rounding: the density's spikes have locked "
             f"onto the recording step {artefact:g}. Use resolution='auto'."
         )
-    uncorrected = found.uncorrected_p if _is_corrected(likelihood) else point.p
+    uncorrected = found.uncorrected_p if likelihood.corrections else point.p
     return Profile(
         p=point.p,
         phi=math.exp(final.log_phi),

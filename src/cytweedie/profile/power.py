@@ -22,11 +22,11 @@ from cytweedie.profile.estimate import (
     estimate,
     maximise_at,
 )
-from cytweedie.profile.likelihood import row_logliks, total
 from cytweedie.profile.refitted import profile_refitted
 from cytweedie.profile.result import Profile
 from cytweedie.progress import Progress, Setting
 from cytweedie.solver.problem import Model, Problem
+from cytweedie.solver.sums import counted, row_logliks
 from cytweedie.solver.trial import EXACT_FIT
 
 
@@ -70,11 +70,11 @@ def _sums_at(chunk: Chunk, phi: float, p: float, recording: Recording) -> Floats
     """The rows, their log-likelihood, and their weighted squared residuals."""
     mu, weights = chunk.extra["mu"], chunk.weights
     if recording.step:
-        value = total(row_logliks(chunk, mu, phi, p, "exact", recording), chunk)
+        value = counted(row_logliks(chunk, mu, phi, p, "exact", recording), chunk).sum()
     else:
         value = loglik(chunk.y, mu, phi, p, weights=weights, frequencies=chunk.frequencies)
     squares = np.square(chunk.y - mu) * (1 if weights is None else weights)
-    return np.array([_count(chunk), value, total(squares, chunk)])
+    return np.array([_count(chunk), value, counted(squares, chunk).sum()])
 
 
 def fit_dispersion(
@@ -127,7 +127,7 @@ def fit_dispersion(
 
 
 def _count(chunk: Chunk) -> float:
-    return total(np.ones(len(chunk.y)), chunk)
+    return float(counted(np.ones(len(chunk.y)), chunk).sum())
 
 
 def profile_power(

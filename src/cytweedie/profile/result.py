@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,7 +26,6 @@ from cytweedie.progress import Setting
 from cytweedie.results import tables
 from cytweedie.results.covariance import normal_score
 from cytweedie.results.fit import Fit
-from cytweedie.solver.problem import threads_for
 from cytweedie.solver.solve import ProfilePoint
 
 
@@ -235,8 +233,7 @@ class Profile:
         drop = self._drop(level, self._is_robust(robust))
         if drop == DROP_95 and not self._is_robust_by_default:  # the search has solved it
             return self._interval_95
-        with nullcontext() if self.fit is None else threads_for(self.fit._coefficients.design):
-            self._search.refine(drop)
+        self._search.refine(drop)
         return self._interval_at(drop, level)
 
     @cached_property
@@ -404,7 +401,7 @@ class Profile:
 
         Draw a second profile on the same axes to overlay it. `style` goes to the curve's line.
         """
-        drop, bands = normal_score(level) ** 2 / 2, {}
+        drop, bands = drop_for(level), {}
         if self.inference:
             is_robust, interval = self._is_robust(robust), self.interval(level, robust=robust)
             label = f"{100 * level:g}% {'robust ' * is_robust}interval: "

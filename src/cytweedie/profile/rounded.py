@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,12 @@ import numpy as np
 from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
+from cytweedie.profile.likelihood import ModelLikelihood
+from cytweedie.profile.search import ROUGH_PRECISION
 from cytweedie.progress import tick
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.solve import ProfilePoint, start_from
-from cytweedie.solver.sums import LinearPredictor, slices
+from cytweedie.solver.solve import TIGHT, ProfilePoint, Start, fit_powers, optimise, start_from
+from cytweedie.solver.sums import LinearPredictor, counted, slices
 from cytweedie.solver.trial import EXACT_FIT, LARGEST_LOG_PHI, MAX_STEPS, BracketedNewton
 
 # Differences err by the square of this step, and by the kernel's 1e-10 over that square.
@@ -26,6 +29,66 @@ STEP = 1e-3
 # Below this power the density's spikes are distinct, so phi can have a second, narrow mode where
 # they sit on the recorded values.
 SPIKY_POWER = 1.125
+# The typical number of steps below which the means are held. In simulations refitting them biases
+# p at 1.2 steps, and does no harm by 2.
+FEW_STEPS = 2.0
+
+
+@dataclass(frozen=True)
+class RoundedLikelihood(ModelLikelihood):
+    """A plain model's. phi is found after the coefficients, and not in the same passes."""
+
+    held: ProfilePoint | None = None  # coefficients that stay the same at every power
+
+    @property
+    def precision(self) -> float:
+        return ROUGH_PRECISION
+
+    @cached_property
+    def _dispersion(self) -> RoundedDispersion:
+        merged = self.problem.rows.map(merge_equal_rows)
+        n_absorbed = len(self.problem.active.raw) * self.adjusted
+        return RoundedDispersion(self.problem, merged, self.recording, n_absorbed)
+
+    def to_search(self) -> ModelLikelihood:
+        """With the means held at Poisson's fit, if the positive values are mostly a step or two.
+
+        Such values say little about p, and have nearly Poisson's variance whatever p is. The
+        ordinary fit is then less efficient the higher p is, and that loss would pull p down. The
+        means are orthogonal to p, so holding them costs the interval nothing.
+        """
+        if not len(self.problem.active.raw) or typical_steps(self) > FEW_STEPS:
+            return self
+        (means,) = fit_powers(self.problem, [1.0], [], None)
+        if means.failure:
+            return self
+        return replace(self, held=replace(means, beta_slope=0 * means.beta))
+
+    @property
+    def ordinary(self) -> ModelLikelihood:
+        return self if self.held is None else replace(self, held=None)
+
+    def _follow(
+        self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[ProfilePoint]:
+        if self.held is None:
+            means = fit_powers(self.problem, powers, known, None, tolerance)
+        else:
+            means = [replace(self.held, p=p) for p in powers]
+        return self._dispersion.maximise(means, known, tolerance)
+
+    def maximise_from(self, starts: Sequence[Start]) -> list[ProfilePoint]:
+        # Restarts mostly end at the same coefficients, which need phi found only once.
+        means = optimise(self.problem, starts, None)
+        distinct = {(x.p, x.failure, f"{x.pearson:.3e}"): x for x in means}
+        return self._dispersion.maximise(list(distinct.values()), [], TIGHT)
+
+
+def typical_steps(likelihood: ModelLikelihood) -> float:
+    """The geometric mean of the positive values, in steps."""
+    summary, recording = likelihood.problem.summary, likelihood.recording
+    logs = summary.log_y.total + summary.log_weight.total * recording.of_totals
+    return math.exp(logs / summary.positive) / recording.step
 
 
 class Probe(NamedTuple):
@@ -135,7 +198,7 @@ def _logliks(
                 terms = recording.log_probability(part.y, mu, phi, p, steps)
                 if share:
                     terms += share / 2 * log_variances(recording, weights, mu, phi, p, steps)
-                row[k] += (terms if part.frequencies is None else terms * part.frequencies).sum(-1)
+                row[k] += counted(terms, part).sum(-1)
     return sums
 
 

@@ -6,7 +6,7 @@ effect is integrated by Gauss-Hermite quadrature around its posterior in one ord
 Pierce 1994). That fit's other coefficients are held. The effects' distribution is maximised
 again with gamma, the coefficients of log phi, and the derivatives are Louis's (1982).
 
-Without such a term, the means are only held, as `ModelLikelihood.to_search` explains.
+Without such a term, the means are only held, as `RoundedLikelihood.to_search` explains.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.rounded import SPIKY_POWER, STEP, RoundedDispersion
-from cytweedie.profile.rounded_joint import NEARLY_POISSON, log_phi_columns
+from cytweedie.profile.rounded_richer import NEARLY_POISSON, log_phi_columns
 from cytweedie.progress import tick
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import Components, ProfilePoint, interpolate

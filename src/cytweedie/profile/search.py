@@ -38,6 +38,7 @@ WELL_BELOW = 25.0
 LEVEL = 10 * LOOSE  # a profile that varies by less has no peak, only the errors of its fits
 
 PLAIN_PRECISION = 2e-8  # in p; a plain fit's slope is exact to about 1e-12 of the curvature
+ROUGH_PRECISION = 1e-6  # where slopes come from differences, or from a joint fit's last step
 SMOOTH_ROUNDS = 4  # a smooth profile is confirmed in fewer; after these, look for jumps
 # After so many rounds, or five times the fits of a smooth profile, Brent's methods take over.
 MOST_ROUNDS, MOST_FITS = 16, 40

@@ -21,7 +21,6 @@ from cytweedie.errors import NotEstimableError
 from cytweedie.profile.estimate import (
     MATERIAL,
     Options,
-    applied_corrections,
     can_adjust,
     choose_likelihood,
     doubts_about_recording,
@@ -30,7 +29,8 @@ from cytweedie.profile.estimate import (
 from cytweedie.profile.likelihood import ModelLikelihood, Sandwich
 from cytweedie.profile.responses import Response, Responses
 from cytweedie.profile.result import DROP_95, drop_for
-from cytweedie.profile.search import Region, Search
+from cytweedie.profile.rounded import RoundedLikelihood
+from cytweedie.profile.search import ROUGH_PRECISION, Region, Search
 from cytweedie.progress import Setting
 from cytweedie.results.build import EXACT_VALUES, build_fit
 from cytweedie.results.fit import Fit
@@ -85,7 +85,8 @@ class Members:
         is_sure = own.recording.step and problem.summary.positive >= ENOUGH_VALUES
         is_pooled = not is_sure and _is_on_grid(response.chunk, self.recording)
         recording = self.recording if is_pooled else own.recording
-        return replace(own, adjusted=adjusted, recording=recording)
+        kind = RoundedLikelihood if recording.step else ModelLikelihood
+        return kind(problem, own.method, recording, adjusted)
 
     def counts(self, response: Response) -> tuple[float, float]:
         """Of the rows, and of the positive ones."""
@@ -117,9 +118,10 @@ class Members:
             return biases
         mu = problem.linear.means(rows, problem.active.to_raw(point.beta))
         law = Tweedie._as_recorded(fitted.recording, mu, math.exp(point.log_phi), p, rows.weights)
+        at_truth = fitted.row_scores(point)
         for k in range(n_draws):
             drawn = replace(rows, y=law.rvs(rng=rng))
-            biases[k] = self._score(response, drawn, fitted, p) - fitted.score(point, drawn)
+            biases[k] = self._score(response, drawn, fitted, p) - at_truth.of(drawn).sum()
         return np.nan_to_num(biases, posinf=0, neginf=0)
 
     def _score(self, response: Response, drawn: Chunk, like: ModelLikelihood, p: float) -> float:
@@ -128,7 +130,7 @@ class Members:
             return 0.0
         try:
             problem = response.shared.model_of(drawn).estimable(p)
-            likelihood = replace(like, problem=problem, adjusted=can_adjust(problem), held=None)
+            likelihood = replace(like.ordinary, problem=problem, adjusted=can_adjust(problem))
             (point,) = likelihood.to_search().evaluate([p], [], LOOSE)
         except NotEstimableError:
             return 0.0
@@ -151,14 +153,14 @@ class Members:
             likelihood.method,
             cov,
             recording=likelihood.recording,
-            corrections=applied_corrections(likelihood, misfit),
+            corrections=(*likelihood.corrections, *["misfit"] * misfit),
         )
 
 
 class SharedPower:
     """The usual search, on a likelihood that reads every response once a round."""
 
-    precision = 1e-6  # that of an adjusted or a rounded profile
+    precision = ROUGH_PRECISION
 
     def __init__(self, responses: Responses, members: Members, progress: Setting) -> None:
         self.responses, self.members, self.progress = responses, members, progress

@@ -19,7 +19,7 @@ from cytweedie.results.covariance import (
 from cytweedie.solver.arrowhead import ArrowheadFactor, ArrowheadMatrix
 from cytweedie.solver.identify import Mask
 from cytweedie.solver.problem import Problem
-from cytweedie.solver.sums import ActiveColumns, LinearPredictor
+from cytweedie.solver.sums import ActiveColumns, LinearPredictor, counted
 
 # Clusters that span several levels of the largest category make the covariance dense. With this
 # many coefficients it takes 72 MB and a second. Beyond, the entries between levels are left out.
@@ -47,7 +47,7 @@ class ClusterScores:
     ) -> ClusterScores:
         """`scores` are the rows' slopes in the linear predictor of these columns."""
         clusters = chunk.extra["clusters"].astype(np.intp)
-        scores = scores if chunk.frequencies is None else scores * chunk.frequencies
+        scores = counted(scores, chunk)
         centred = (x - centre for x, centre in zip(columns.dense, linear.centres, strict=True))
         dense = [np.bincount(clusters, scores * x, n_clusters) for x in centred]
         parts = [np.column_stack([np.bincount(clusters, scores, n_clusters), *dense])]
@@ -66,11 +66,17 @@ class ClusterScores:
     def n_clusters(self) -> int:
         return int(np.count_nonzero(self.sizes))
 
-    def small_sample_factor(self, for_rows: float) -> float:
-        """That of statsmodels and Stata, where `for_rows` is (n - 1) / (n - k)."""
-        if self.n_clusters < 2:
-            raise ValueError("only one of the clusters has rows whose mean is not zero")
-        return self.n_clusters / (self.n_clusters - 1) * for_rows
+
+def for_rows(problem: Problem, n_coefficients: float) -> float:
+    """The small-sample factor's part (n - 1) / (n - k)."""
+    return float((problem.summary.count - 1) / (problem.summary.count - n_coefficients))
+
+
+def small_sample_factor(n_clusters: int, for_rows: float) -> float:
+    """That of statsmodels and Stata."""
+    if n_clusters < 2:
+        raise ValueError("only one of the clusters has rows whose mean is not zero")
+    return n_clusters / (n_clusters - 1) * for_rows
 
 
 def mean_scores(
@@ -197,7 +203,7 @@ def _leverages(
 ) -> Floats:
     columns, weights = weigh(chunk)
     leverages = weights * sum(linear.evaluate(columns, None, d) ** 2 for d in directions)
-    leverages *= 1 if chunk.frequencies is None else chunk.frequencies
+    leverages = counted(leverages, chunk)
     return np.bincount(chunk.extra["clusters"].astype(np.intp), leverages, n_clusters).astype(float)
 
 

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from cytweedie.data.chunk import Chunk, Columns, Floats
+from cytweedie.data.chunk import Columns, Floats
 from cytweedie.display import Table
-from cytweedie.distribution.density import logpdf
-from cytweedie.distribution.recording import Recording
 from cytweedie.results import tables
 from cytweedie.results.covariance import Covariance, normal_score, standard_errors
 from cytweedie.solver.coefficients import CoefficientMap
-
-STEP = 1e-4  # of a central difference in log phi, which then errs by about 1e-8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,20 +64,3 @@ class Dispersion:
         raw = self._coefficients.to_raw(self._gamma)
         with np.errstate(over="ignore"):
             return np.exp(self._coefficients.linear.evaluate(columns, None, raw))
-
-
-def log_phi_scores(
-    chunk: Chunk, mu: Floats, phi: Floats, p: float, method: Any, recording: Recording
-) -> Floats:
-    """The slope of each row's log-likelihood in log phi. `phi` is at weight 1."""
-    y, phi = chunk.y, phi if chunk.weights is None else phi / chunk.weights
-    if "counts" in chunk.extra:
-        rate, jumps = mu ** (2 - p) / (2 - p), y * mu ** (1 - p) / (p - 1)
-        return (rate + jumps) / phi - chunk.extra["counts"] / (p - 1)
-    lower, upper = (
-        recording.log_probability(y, mu, moved, p, recording.steps(chunk.weights))
-        if recording.step
-        else logpdf(y, mu, moved, p, method=method)
-        for moved in (phi * math.exp(-STEP), phi * math.exp(STEP))
-    )
-    return (upper - lower) / (2 * STEP)

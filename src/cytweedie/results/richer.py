@@ -20,20 +20,23 @@ from cytweedie.errors import ConvergenceError
 from cytweedie.results.clusters import (
     ClusterScores,
     clustered,
+    for_rows,
     mean_scores,
     mean_weights,
     nested_levels,
     shortfall,
+    small_sample_factor,
 )
 from cytweedie.results.covariance import Covariance
-from cytweedie.results.dispersion import Dispersion, log_phi_scores
+from cytweedie.results.dispersion import Dispersion
 from cytweedie.results.tables import TermEstimate
 from cytweedie.solver.arrowhead import ArrowheadFactor, ArrowheadMatrix
 from cytweedie.solver.log_phi import reweighted
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import ProfilePoint
-from cytweedie.solver.sums import LinearPredictor, slices
+from cytweedie.solver.sums import LinearPredictor, counted, row_logliks, slices
 
+STEP = 1e-4  # of a central difference in log phi, which then errs by about 1e-8
 NO_FREEDOM = 1e-5  # ten times what the solver leaves a term whose penalty is infinite
 
 
@@ -93,22 +96,18 @@ def cluster_covariance(
     n_clusters = problem.design.n_clusters
     scores = problem.rows.reduce(mean_scores, problem.linear, raw, p, n_clusters)
     nested, sums = nested_levels(problem, scores), scores.sums[:, problem.active.raw]
-    for_rows = 1.0
+    raised = 1.0
     if edf is not None:
-        for_rows = _for_rows(problem, edf[~nested].sum())
-        sums *= math.sqrt(scores.small_sample_factor(for_rows))
+        raised = for_rows(problem, edf[~nested].sum())
+        sums *= math.sqrt(small_sample_factor(scores.n_clusters, raised))
     if problem.penalty is not None:
         expected = problem.penalty.added_to(expected)
     weigh = partial(mean_weights, problem.linear, raw, p)
     columns = (weigh, problem.linear, problem.active, _factor(expected))
     return replace(
         clustered(information, sums, prior_penalty(problem), nested, phi),
-        shortfall=shortfall(problem.rows, *columns, scores, nested, for_rows),
+        shortfall=shortfall(problem.rows, *columns, scores, nested, raised),
     )
-
-
-def _for_rows(problem: Problem, n_coefficients: float) -> float:
-    return float((problem.summary.count - 1) / (problem.summary.count - n_coefficients))
 
 
 def with_prior_weights(problem: Problem, point: ProfilePoint, rows: Rows) -> Rows:
@@ -133,16 +132,17 @@ def fitted_dispersion(
     n_clusters, raw = problem.design.n_clusters, own.active.raw
     rows = with_prior_weights(problem, point, problem.rows)
     means = (problem.linear, problem.active.to_raw(point.beta))
-    meat = rows.reduce(_dispersion_scores, fitted, *means, n_clusters, (point.p, method, recording))
+    law = (point.p, problem.density(method), recording)
+    meat = rows.reduce(_dispersion_scores, fitted, *means, n_clusters, law)
     missed = None
     if n_clusters:
-        for_rows, linear = _for_rows(problem, len(raw)), own.linear
+        raised, linear = for_rows(problem, len(raw)), own.linear
         (sums,) = linear.add_up(
             own.rows, [linear.request(Sum.EXPECTED, 1.5, np.zeros(own.active.n_raw))]
         )
         columns = (_equal_weights, linear, own.active, _factor(own.active.matrix(sums.products)))
-        missed = shortfall(rows, *columns, meat, np.zeros(len(raw), bool), for_rows)
-        meat = meat.small_sample_factor(for_rows) * (meat.sums.T @ meat.sums)
+        missed = shortfall(rows, *columns, meat, np.zeros(len(raw), bool), raised)
+        meat = small_sample_factor(meat.n_clusters, raised) * (meat.sums.T @ meat.sums)
     robust = bread @ sparse.csr_array(meat)[raw][:, raw].toarray() @ bread
     return replace(fitted, _covariance=replace(Covariance.of_dense(robust), shortfall=missed))
 
@@ -164,10 +164,12 @@ def _dispersion_scores(
     """By cluster; or, if there are none, the sum of the rows' outer products."""
     assert chunk.dispersion is not None
     linear, phi = dispersion._coefficients.linear, dispersion._phi(chunk.dispersion)
-    scores = log_phi_scores(chunk, mean.means(chunk, raw), phi, *law)
+    mu = mean.means(chunk, raw)
+    lower, upper = (row_logliks(chunk, mu, phi * math.exp(side), *law) for side in (-STEP, STEP))
+    scores = (upper - lower) / (2 * STEP)
     if n_clusters:
         return ClusterScores.of(chunk, chunk.dispersion, linear, scores, n_clusters)
-    squares = scores**2 * (1 if chunk.frequencies is None else chunk.frequencies)
+    squares = counted(scores**2, chunk)
     total = sparse.csr_array((linear.layout.n_raw, linear.layout.n_raw))
     for part in slices(Chunk(chunk.dispersion, squares)):
         Z = linear.matrix(part.columns)

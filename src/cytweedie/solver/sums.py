@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from cytweedie._kernels import passes
 from cytweedie._kernels.interface import WIDEST
@@ -17,6 +18,8 @@ from cytweedie._kernels.messages import Request
 from cytweedie._kernels.requests import CONSTANT_LANE, SCALARS, Sum
 from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.design import Design
+from cytweedie.distribution.density import logpdf
+from cytweedie.distribution.recording import Recording
 from cytweedie.progress import tick
 from cytweedie.solver.arrowhead import ArrowheadMatrix
 
@@ -207,6 +210,30 @@ def slices(chunk: Chunk) -> list[Chunk]:
     return [chunk.take(slice(k, k + SLICE_ROWS)) for k in range(0, len(chunk.y), SLICE_ROWS)]
 
 
+def counted(values: Floats, chunk: Chunk) -> Floats:
+    """Each row's value as often as the row occurred."""
+    return values if chunk.frequencies is None else values * chunk.frequencies
+
+
+def row_logliks(
+    chunk: Chunk, mu: Floats, phi: Any, p: float, density: Any, recording: Recording
+) -> Floats:
+    """`phi` is at weight 1, and `density` is a method or "counts"."""
+    y, phi = chunk.y, phi if chunk.weights is None else phi / chunk.weights
+    if recording.step:
+        return recording.log_probability(y, mu, phi, p, recording.steps(chunk.weights))
+    if density != "counts":
+        return logpdf(y, mu, phi, p, method=density)
+    # Poisson's probability of the count, times the gamma density of the sum of so many claims.
+    rate, logliks = mu ** (2 - p) / (phi * (2 - p)), np.zeros(len(y))
+    rows = np.flatnonzero(y)
+    n, jumps = chunk.extra["counts"][rows], (y / (phi * (p - 1) * mu ** (p - 1)))[rows]
+    shape = n * (2 - p) / (p - 1)
+    logliks[rows] = n * np.log(rate[rows]) - special.gammaln(n + 1) - np.log(y[rows])
+    logliks[rows] += shape * np.log(jumps) - jumps - special.gammaln(shape)
+    return logliks - rate
+
+
 @dataclass(frozen=True, slots=True)
 class Range:
     """A quantity's extremes and its total over some rows."""
@@ -256,7 +283,7 @@ def summarise(chunk: Chunk, linear: LinearPredictor) -> DataSummary:
     where = (linear.layout, linear.centres, linear.link)
     every_row = positive_rows = passes.add_sums(chunk, *where, [linear.request(Sum.EVERY_ROW)])
     if len(positive) < len(y):
-        # Copying a row costs about two passes over it.
+        # A pass costs less than a copy, so only a small share of many rows is worth copying.
         part = chunk.take(positive) if len(y) > 4 * len(positive) + 1000 else chunk
         positive_rows = passes.add_sums(part, *where, [linear.request(Sum.POSITIVE_ROWS)])
     return DataSummary(
