@@ -106,6 +106,12 @@ def random_intercept(p: float, rng: np.random.Generator) -> tw.GLM:
     return tw.GLM.from_formula("y ~ re(group)", {"y": y, "group": group})
 
 
+def thin_levels(p: float, phi: float, size: int, rng: np.random.Generator) -> tw.GLM:
+    policy = np.arange(3000).repeat(size)
+    y = tw.rvs(rng.lognormal(0, 0.7, 3000)[policy], phi, p, rng=rng)
+    return tw.GLM.from_formula("y ~ re(policy)", {"y": y, "policy": policy})
+
+
 def slow_levels(p: float, rng: np.random.Generator) -> tw.GLM:
     item = np.arange(400).repeat(5)
     y = tw.rvs(0.5 * rng.lognormal(0, 0.8, 400)[item], 1.2, p, rng=rng).round()
@@ -125,6 +131,7 @@ def cells() -> Iterator[tuple[str, float | None, Draw]]:
         yield "a varying dispersion", p, partial(varying_dispersion, p)
         yield "a smooth of 500 rows", p, partial(smooth, p)
         yield "a random intercept, 200 levels of 5", p, partial(random_intercept, p)
+        yield "3,000 thin levels of 3, 90% zeros", p, partial(thin_levels, p, 10 / (2 - p), 3)
         for step in (0.01, 0.1, 1, 10):
             yield (
                 f"step of {step:,.0%} of the mean",
@@ -138,6 +145,8 @@ def cells() -> Iterator[tuple[str, float | None, Draw]]:
         yield "the same, to three decimals", p, partial(over_exposure, p, 3)
         yield "counts with means from 0.06 to 1", p, partial(slow_sellers, p)
         yield "such counts in 400 random levels of 5", p, partial(slow_levels, p)
+    for p in (2.0, 2.5, 3.0):
+        yield "3,000 thin levels of 4, no zeros", p, partial(thin_levels, p, 0.5, 4)
     for sigma in (1.0, 1.8):
         yield f"lognormal claims, sigma {sigma}", None, partial(lognormal_claims, sigma)
 

@@ -9,7 +9,7 @@ from support import TESTS
 STUDY = runpy.run_path(str(TESTS.parent / "examples/coverage.py"))
 CELLS = list(STUDY["cells"]())
 NAMES = list(dict.fromkeys(name for name, *_ in CELLS))
-SLOW = ("step", "counts with", "inch", "pounds", "totals", "decimals", "groups")
+SLOW = ("step", "counts with", "inch", "pounds", "totals", "decimals", "groups", "thin")
 
 pytestmark = pytest.mark.filterwarnings("ignore::cytweedie.TweedieWarning")
 

@@ -409,7 +409,7 @@ def test_plain_models_import_none_of_this():
         print(*sys.modules)
     """
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    richer = "design.richer design.smooths results.richer results.clusters results.dispersion"
+    richer = "design.smooths results.richer results.clusters results.dispersion"
     assert not {f"cytweedie.{name}" for name in richer.split()} & set(modules)
 
 

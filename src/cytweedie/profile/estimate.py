@@ -17,12 +17,13 @@ from cytweedie.distribution.density import saddlepoint_error
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.errors import ConvergenceError, NotEstimableError, check_choice, warn
+from cytweedie.profile.levels import integrated_fit, integrated_profile
 from cytweedie.profile.likelihood import ModelLikelihood, RowLaws, Sandwich
 from cytweedie.profile.recognition import recognise, with_step
 from cytweedie.profile.result import DROP_95, Curve, Profile, Saddlepoint
 from cytweedie.profile.richer import RicherLikelihood
 from cytweedie.profile.rounded import RoundedLikelihood
-from cytweedie.profile.search import Region, Search
+from cytweedie.profile.search import MATERIAL, Region, Search
 from cytweedie.profile.segment import JUMP
 from cytweedie.progress import Setting
 from cytweedie.results.build import build_fit
@@ -34,9 +35,6 @@ from cytweedie.solver.sums import counted, slices
 
 EXPECTED_PASSES = 16  # a usual profile's, for the progress bar
 
-# The adjustment is applied once it would move p by this many standard errors. A bias of that size
-# costs a 95% interval one point of coverage.
-MATERIAL = 0.3
 # From this power up the density's spikes have merged, past its first jump or two.
 SMOOTH_POWER = 1.1
 STRONG_EVIDENCE = 3.0  # a Bayes factor of 20 (Kass and Raftery, 1995)
@@ -82,6 +80,7 @@ class Estimate:
     search: Search
     uncorrected_p: float | None  # if the textbook profile was searched on the way
     several_maxima: bool  # of the coefficients
+    doubts: list[str]
 
 
 def choose_likelihood(problem: Problem, options: Options, p: float = 1.5) -> ModelLikelihood:
@@ -105,10 +104,10 @@ def _is_penalised(problem: Problem) -> bool:
 
 
 def _with_levels(likelihood: ModelLikelihood, options: Options) -> RicherLikelihood | None:
-    """The same, if it has random levels that are still to be checked."""
-    if not isinstance(likelihood, RicherLikelihood) or likelihood.recording.step:
+    """The same, if it is plain REML's and has random levels, which REML can misjudge."""
+    if type(likelihood) is not RicherLikelihood or likelihood.quasi or not options.adjust:
         return None
-    return likelihood if options.adjust and likelihood.has_random_levels else None
+    return likelihood if likelihood.has_random_levels else None
 
 
 def _crowding(problem: Problem) -> float:
@@ -183,8 +182,11 @@ def maximise_at(
         warn([SEVERAL_MAXIMA])
         plain = max([plain, *rivals], key=lambda point: point.loglik)
     wanted = _is_crowded(problem, options)
-    if (richer := _with_levels(likelihood, options)) and (better := richer.for_levels(plain)):
-        likelihood, plain = better, better.fit_at(p, [plain])
+    if (reml := _with_levels(likelihood, options)) and (quasi := reml.with_quasi_penalties(plain)):
+        likelihood, plain = quasi, quasi.fit_at(p, [plain])
+    elif reml and not reml.has_small_counts:
+        likelihood, plain, doubts = integrated_fit(reml, plain)
+        warn(doubts)
     warn(_doubts_about_adjustment(problem, wanted))
     if _is_penalised(problem) or not (wanted and can_adjust(problem)):
         return likelihood, plain, plain.unpenalised_loglik
@@ -217,11 +219,11 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     if may_adjust and problem.needs_p_below_2 and _is_crowded(problem, options):
         likelihood, may_adjust = replace(likelihood, adjusted=True), False
     search, several_maxima = _scan(likelihood, options), False
-    if richer := _with_levels(likelihood, options):
+    if (reml := _with_levels(likelihood, options)) and not reml.recording.step:
         p, _ = search.predicted_maximum()
         (near,) = search.add([p], LOOSE)
-        if better := richer.for_levels(search.best if near.failure else near):
-            likelihood, search = better, _scan(better, options, search.converged)
+        if quasi := reml.with_quasi_penalties(search.best if near.failure else near):
+            likelihood, search = quasi, _scan(quasi, options, search.converged)
     search.refine(DROP_95)
     if search.converged[-1].p > 2 and not likelihood.holds_means:
         rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
@@ -241,7 +243,10 @@ def estimate(problem: Problem, options: Options) -> Estimate:
     if may_set_aside and _is_chance_peak(search):
         region = search.region.above(SMOOTH_POWER)
         search = Search(likelihood, region, search.converged).run(DROP_95)
-    return Estimate(likelihood, search, uncorrected_p, several_maxima)
+    doubts: list[str] = []
+    if (reml := _with_levels(likelihood, options)) and not reml.has_small_counts:
+        likelihood, search, doubts = integrated_profile(reml, search)
+    return Estimate(likelihood, search, uncorrected_p, several_maxima, doubts)
 
 
 def _scan(
@@ -400,10 +405,10 @@ def build_profile(
 
     points, final = refits or (search.points, point)
     height, fitted, fit, doubts = final.loglik, likelihood.ordinary, None, []
-    if likelihood.holds_means:  # the fit is the ordinary one at this power
-        final = likelihood.fit_at(point.p, [point])
+    if likelihood.holds_means or not refits:
+        final = likelihood.reported(point)
     loglik = final.unpenalised_loglik
-    if likelihood.adjusted:
+    if likelihood.adjusted and not _is_penalised(problem):
         loglik = converged(
             *replace(fitted, adjusted=False).maximise([point.p], [final], TIGHT)
         ).loglik
@@ -419,7 +424,7 @@ def build_profile(
         )
         wanted = likelihood.adjusted or (not can_adjust(problem) and bool(options.adjust))
         doubts = [*fit._notes(), *_doubts_about_adjustment(problem, wanted)]
-        doubts += _doubts_about_levels(likelihood)
+        doubts += [*_doubts_about_levels(likelihood), *found.doubts]
     if n_clusters and inference and not sandwich.n_clusters:
         doubts.append("The interval for p ignores the clusters, as there is no standard error.")
     irregularities = []

@@ -17,7 +17,7 @@ from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.profile.search import PLAIN_PRECISION, ROUGH_PRECISION
-from cytweedie.results.clusters import for_rows, small_sample_factor
+from cytweedie.results.covariance import for_rows, small_sample_factor
 from cytweedie.solver.adjustment import Margins, less, less_determinants
 from cytweedie.solver.problem import Problem, threads_for
 from cytweedie.solver.solve import (
@@ -133,6 +133,10 @@ class ModelLikelihood:
     def fit_at(self, p: float, known: Sequence[ProfilePoint] = ()) -> ProfilePoint:
         """The estimates to report at this power."""
         return converged(*self.ordinary.maximise([p], known, TIGHT))
+
+    def reported(self, peak: ProfilePoint) -> ProfilePoint:
+        """The same for the profile's maximum."""
+        return self.fit_at(peak.p, [peak]) if self.holds_means else peak
 
     def curvature(self, peak: ProfilePoint, points: Sequence[ProfilePoint]) -> float:
         """Of the profile at its peak, given the other converged points."""
@@ -270,7 +274,8 @@ class Sandwich(NamedTuple):
         # Penalties and determinants take a share of the score that belongs to no row.
         scores -= scores.sum() * sizes / sizes.sum()
         n_clusters = int(np.count_nonzero(sizes))
-        factor = small_sample_factor(n_clusters, for_rows(problem, problem.n_unpenalised))
+        raised = for_rows(problem.summary.count, problem.n_unpenalised)
+        factor = small_sample_factor(n_clusters, raised)
         return Sandwich.of(scores * math.sqrt(factor))._replace(n_clusters=n_clusters)
 
     def merge(self, other: Sandwich) -> Sandwich:

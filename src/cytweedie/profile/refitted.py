@@ -7,14 +7,12 @@ or more well-spaced refits describes that, and their noise is spread over a wide
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
 
 from cytweedie.errors import ConvergenceError
 from cytweedie.profile.estimate import Estimate, Options, estimate
+from cytweedie.profile.gains import WithGains
 from cytweedie.profile.result import DROP_95
 from cytweedie.profile.search import Likelihood, Region, Search
 from cytweedie.solver.problem import Problem
@@ -23,35 +21,6 @@ from cytweedie.solver.solve import TIGHT, ProfilePoint
 # Refits are this far apart at the least, so that their noise does not swamp their differences.
 SPACING = 0.05
 MAX_CENTRES = 6  # smooth means settle at the first or second
-
-
-class WithGains:
-    """A fixed-means likelihood plus a parabola, which levels off beyond the refits."""
-
-    def __init__(self, fixed: Likelihood, powers: Sequence[float], gains: Sequence[float]) -> None:
-        self.fixed = fixed
-        self.precision = fixed.precision
-        self.low, self.high = min(powers), max(powers)
-        self.parabola = np.polynomial.Polynomial.fit(powers, gains, 2)
-
-    def _with_gain(self, point: ProfilePoint) -> ProfilePoint:
-        edge, width = min(max(point.p, self.low), self.high), (self.high - self.low) / 2
-        beyond = math.tanh((point.p - edge) / width)
-        speed = 1 - beyond**2
-        value, first, second = (
-            float(self.parabola.deriv(order)(edge + width * beyond)) for order in range(3)
-        )
-        return replace(
-            point,
-            loglik=point.loglik + value,
-            slope=point.slope + first * speed,
-            curvature=point.curvature + speed * (second * speed - 2 * first * beyond / width),
-        )
-
-    def evaluate(
-        self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
-    ) -> list[ProfilePoint]:
-        return [self._with_gain(point) for point in self.fixed.evaluate(powers, known, tolerance)]
 
 
 def profile_refitted(

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from cytweedie.data.chunk import Rows
-from cytweedie.profile.rounded_levels import LIKE_COUNTS, IntegratedFit, Levels, thin_levels
+from cytweedie.data.chunk import Floats, Rows
 from cytweedie.profile.likelihood import ModelLikelihood, RowLaws, Sandwich
 from cytweedie.profile.rounded import FEW_STEPS, merge_equal_rows, typical_steps
+from cytweedie.profile.rounded_levels import LIKE_COUNTS, IntegratedFit, Levels, levels_to_integrate
 from cytweedie.profile.rounded_richer import RoundedJointFit
 from cytweedie.profile.search import ROUGH_PRECISION
 from cytweedie.profile.segment import PowerTransform
@@ -46,6 +46,11 @@ class RicherLikelihood(ModelLikelihood):
     @property
     def has_random_levels(self) -> bool:
         return any(category.is_random for category in self.problem.design.categories)
+
+    @property
+    def has_small_counts(self) -> bool:
+        """Whether the values are of so few steps that rounding shapes a level's likelihood."""
+        return bool(self.recording.step) and typical_steps(self) <= FEW_STEPS_FOR_LEVELS
 
     @property
     def corrections(self) -> tuple[str, ...]:
@@ -106,13 +111,13 @@ class RicherLikelihood(ModelLikelihood):
         held = self._holding(converged(*self._jointly([start], [], HELD)))
         return held if n_steps <= FEW_STEPS or held.levels is not None else self
 
-    def _holding(self, means: ProfilePoint) -> IntegratedLikelihood:
+    def _holding(self, means: ProfilePoint) -> SmallCountsLikelihood:
         own = (self.problem, self.method, self.recording, self.adjusted, self.rivals)
-        return IntegratedLikelihood(*own, held=means)
+        return SmallCountsLikelihood(*own, held=means)
 
-    def for_levels(self, point: ProfilePoint) -> ModelLikelihood | None:
-        """A better likelihood, if this fit shows that REML misjudges its random levels."""
-        quasi = quasi_penalties(self.problem, point)
+    def with_quasi_penalties(self, point: ProfilePoint) -> RicherLikelihood | None:
+        """If this fit has misfit enough to mislead REML about its random levels."""
+        quasi = None if self.recording.step else quasi_penalties(self.problem, point)
         return None if quasi is None else replace(self, quasi=quasi)
 
     def fit_at(self, p: float, known: Sequence[ProfilePoint] = ()) -> ProfilePoint:
@@ -145,6 +150,16 @@ class RicherLikelihood(ModelLikelihood):
         # Beyond this, the profile has a kink between those fits.
         return peak.curvature * (ratio if 0.5 < ratio < 2 else 1)
 
+    def sandwich_by_level(self, point: ProfilePoint, category: int, scores: Floats) -> Sandwich:
+        """From the scores of integrated levels, whose own rows are not independent."""
+        unit = math.sqrt(-point.curvature)
+        rows, scores = self.row_scores(point, unit), scores / unit
+        of_rows, sizes = self.problem.rows.reduce(rows.by_level, category)
+        if not self.problem.design.n_clusters:
+            return Sandwich.of_levels(scores, sizes)
+        shares = (scores - of_rows) / np.where(sizes > 0, sizes, 1)
+        return Sandwich.of_clusters(self.problem, rows, (category, shares))
+
     def settled(self, point: ProfilePoint) -> Problem:
         assert point.components is not None
         gamma, theta = point.components.working_gamma, point.components.theta
@@ -159,14 +174,14 @@ class RicherLikelihood(ModelLikelihood):
 
 
 @dataclass(frozen=True, kw_only=True)
-class IntegratedLikelihood(RicherLikelihood):
+class SmallCountsLikelihood(RicherLikelihood):
     """The means are those of one fit, but for the thin levels' effects, which are integrated."""
 
     held: ProfilePoint
 
     @cached_property
     def _fit(self) -> IntegratedFit:
-        levels, edf = thin_levels(self.settled(self.held), self.held, typical_steps(self))
+        levels, edf = levels_to_integrate(self.settled(self.held), self.held, typical_steps(self))
         n_absorbed = edf * self.is_restricted
         return IntegratedFit(
             self.problem, self._merged, self.recording, self.held, levels, n_absorbed
@@ -189,20 +204,13 @@ class IntegratedLikelihood(RicherLikelihood):
         """The ordinary fit, except that thin levels have the variance that integrating gives."""
         ordinary = self.ordinary
         if self.levels is not None and p > LIKE_COUNTS:
-            known, j = [converged(self._fit.maximise(p, known, False))], self.levels.penalty
+            known, j = [converged(self._fit.maximise(p, known, False))], self.levels.place
             own = known[0].components
             assert own is not None
-            ordinary = replace(ordinary, given={j: own.theta[len(own.dispersion) + j]})
+            ordinary = replace(ordinary, given={j - len(own.dispersion): own.theta[j]})
         return converged(*ordinary.maximise([p], known, TIGHT))
 
     def sandwich(self, point: ProfilePoint) -> Sandwich:
-        """This likelihood is a sum over levels, whose own rows are not independent."""
         if self.levels is None:
             return super().sandwich(point)
-        unit, category = math.sqrt(-point.curvature), self.levels.category
-        rows, scores = self.row_scores(point, unit), self._fit.level_scores[point.p] / unit
-        of_rows, sizes = self.problem.rows.reduce(rows.by_level, category)
-        if not self.problem.design.n_clusters:
-            return Sandwich.of_levels(scores, sizes)
-        shares = (scores - of_rows) / np.where(sizes > 0, sizes, 1)
-        return Sandwich.of_clusters(self.problem, rows, (category, shares))
+        return self.sandwich_by_level(point, self.levels.category, self._fit.level_scores[point.p])

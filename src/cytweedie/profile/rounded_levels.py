@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, optimize, sparse, special
 
-from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.rounded import SPIKY_POWER, STEP, RoundedDispersion
@@ -29,10 +28,11 @@ from cytweedie.progress import tick
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import Components, ProfilePoint, interpolate
 from cytweedie.solver.sums import LinearPredictor, inverse_link, slices
+from cytweedie.solver.thin_levels import random_terms
 
 NODES, WEIGHTS = special.roots_hermitenorm(7)
-# In simulations, Laplace's method moves p by about this many standard errors, times a term's sum of
-# leverage times posterior variance, over the root of the positive rows and their size squared.
+# In simulations, Laplace's method moves p by about this many standard errors, times a term's
+# thinness, over the square of the typical positive value in steps.
 LAPLACE_BIAS = 5.0
 NEGLIGIBLE, INTOLERABLE = 0.1, 0.5  # the latter takes a 95% interval's coverage to 92%
 # Small counts have nearly Poisson's variance whatever p is. Up to this power the ordinary fit finds
@@ -57,9 +57,8 @@ def _differences(values: Sequence[Floats], h: float, k: float) -> list[Floats]:
 class Levels(NamedTuple):
     """A random term in the ordinary fit, whose likelihood in each level's effect is a normal."""
 
-    name: str
     category: int
-    penalty: int  # its place among the lambdas
+    place: int  # of its log lambda in theta
     effects: Floats
     information: Floats
     variance: float
@@ -105,53 +104,31 @@ class NoLevels:
         return self.shifts
 
 
-def thin_levels(
+def levels_to_integrate(
     settled: Problem, point: ProfilePoint, n_steps: float
 ) -> tuple[Levels | NoLevels, float]:
     """The random term of this fit that needs quadrature, and the others' degrees of freedom.
 
     `n_steps` is the size of a typical positive value.
     """
-    from cytweedie.results.richer import freedoms, prior_penalty
+    from cytweedie.results.richer import freedoms
 
-    linear, active, summary = settled.linear, settled.active, settled.summary
-    raw, phi = active.to_raw(point.beta), math.exp(point.working_log_phi)
-    (sums,) = linear.add_up(settled.rows, [linear.request(Sum.EXPECTED, point.p, raw)])
-    information, penalty = (
-        linear.layout.totals(sums.products),
-        active.to_raw(prior_penalty(settled)),
-    )
-    edf, terms = active.to_raw(freedoms(settled, active.matrix(sums.products))), []
-    # The square of the linear predictor's slope in log mu.
-    unit = (linear.link or 1) ** 2 * (summary.y.total / summary.total_weight) ** (2 * linear.link)
-    design = settled.design
-    places = {
-        name: j for j, name in enumerate(x.term for x in design.penalties for _ in x.diagonals)
-    }
-    for k, category in enumerate(design.categories):
-        if category.is_random:
-            cells = linear.layout.cells(k)
-            variance = phi / penalty[cells].max()
-            term = Levels(
-                category.term,
-                k,
-                places[category.term],
-                raw[cells],
-                information[cells] / phi,
-                variance,
-            )
-            thinness = edf[cells] @ term.posterior_variances / unit / math.sqrt(summary.positive)
-            terms.append((LAPLACE_BIAS * thinness / n_steps**2, term, edf[cells].sum()))
-    terms.sort(key=lambda found: -found[0])
-    if len(terms) > 1 and terms[1][0] > INTOLERABLE:
+    sums, categories = settled.expected_sums(point.p, point.beta), settled.design.categories
+    edf = settled.active.to_raw(freedoms(settled, settled.active.matrix(sums.products)))
+    terms = random_terms(settled, point, sums)
+    biases = [LAPLACE_BIAS * term.thinness / n_steps**2 for term in terms]
+    if len(terms) > 1 and biases[1] > INTOLERABLE:
+        names = " and ".join(categories[term.category].term for term in terms[:2])
         raise ValueError(
-            f"{terms[0][1].name} and {terms[1][1].name} both have many levels with a few small "
-            "counts each, and only one such term can be integrated out; drop one, merge its "
-            f"levels, or give fit() a p of at most {LIKE_COUNTS}"
+            f"{names} both have many levels with a few small counts each, and only one such term "
+            "can be integrated out; drop one, merge its levels, or give fit() a p of at most "
+            f"{LIKE_COUNTS}"
         )
-    if terms and terms[0][0] > NEGLIGIBLE:
-        return terms[0][1], float(edf.sum() - terms[0][2])
-    return NoLevels(), float(edf.sum())
+    if not (terms and biases[0] > NEGLIGIBLE):
+        return NoLevels(), float(edf.sum())
+    term, cells = terms[0], settled.linear.layout.cells(terms[0].category)
+    levels = Levels(term.category, term.place, term.effects, term.expected, 1 / term.precision)
+    return levels, float(edf.sum() - edf[cells].sum())
 
 
 class _RowModel(NamedTuple):
@@ -293,7 +270,7 @@ class IntegratedFit:
         theta = np.concatenate([x[3:], means.components.theta[q:]])
         if isinstance(self.levels, Levels):
             of_skewness = 1 + 6 * x[2] ** 2 / (12 + x[2] ** 2)
-            theta[q + self.levels.penalty] -= math.log((LEAST_VARIANCE + x[1] ** 2) * of_skewness)
+            theta[self.levels.place] -= math.log((LEAST_VARIANCE + x[1] ** 2) * of_skewness)
         slope = np.concatenate([tangent[3:-1], np.zeros(len(theta) - q)])
         return replace(
             means,

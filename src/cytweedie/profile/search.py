@@ -37,6 +37,10 @@ RIVAL = 5.414
 WELL_BELOW = 25.0
 LEVEL = 10 * LOOSE  # a profile that varies by less has no peak, only the errors of its fits
 
+# A correction is applied once it would move p by this many standard errors. A bias of that size
+# costs a 95% interval one point of coverage.
+MATERIAL = 0.3
+
 PLAIN_PRECISION = 2e-8  # in p; a plain fit's slope is exact to about 1e-12 of the curvature
 ROUGH_PRECISION = 1e-6  # where slopes come from differences, or from a joint fit's last step
 SMOOTH_ROUNDS = 4  # a smooth profile is confirmed in fewer; after these, look for jumps
@@ -140,10 +144,11 @@ class Search:
         new = self.fit(powers, tolerance)
         self._loose = (self._loose - set(powers)) | set(powers if tolerance > TIGHT else ())
         self._ceilings = {p: height for p, height in self._ceilings.items() if p not in powers}
-        self._keep(new)
+        self.keep(new)
         return new
 
-    def _keep(self, new: list[ProfilePoint]) -> None:
+    def keep(self, new: list[ProfilePoint]) -> None:
+        """Take in points, in place of any at the same powers."""
         merged = {point.p: point for point in self.points + new}
         self.points = [merged[p] for p in sorted(merged)]
         self.converged = [point for point in self.points if not (point.failure or point.is_sketch)]
@@ -164,7 +169,7 @@ class Search:
             far = [p for p in powers if not middle.failure and self._seems_far(middle, p)]
             sketches = [point for point in sketch(far, middle) if not point.failure]
             self._ceilings = {x.p: x.loglik for x in sketches if math.isnan(x.slope)}
-            self._keep([point for point in sketches if point.p not in self._ceilings])
+            self.keep([point for point in sketches if point.p not in self._ceilings])
             powers = sorted(set(powers) - {point.p for point in (middle, *sketches)})
         if powers:
             self.add(powers, LOOSE)
@@ -252,7 +257,7 @@ class Search:
             lower, upper = (segment.left, segment.right)[:: 1 if segment.jump() > 0 else -1]
             (point,) = self.likelihood.evaluate([lower.p], [upper], TIGHT)
             if point.loglik > lower.loglik + JUMP / 2:
-                self._keep([point])
+                self.keep([point])
 
     def _finish_by_values(self, drop: float) -> None:
         """Brent's (1973) methods, for the highest peak and then for each crossing."""

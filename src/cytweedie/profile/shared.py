@@ -19,7 +19,6 @@ from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import NotEstimableError
 from cytweedie.profile.estimate import (
-    MATERIAL,
     Options,
     can_adjust,
     choose_likelihood,
@@ -30,7 +29,7 @@ from cytweedie.profile.likelihood import ModelLikelihood, Sandwich
 from cytweedie.profile.responses import Response, Responses
 from cytweedie.profile.result import DROP_95, drop_for
 from cytweedie.profile.rounded import RoundedLikelihood
-from cytweedie.profile.search import ROUGH_PRECISION, Region, Search
+from cytweedie.profile.search import MATERIAL, ROUGH_PRECISION, Region, Search
 from cytweedie.progress import Setting
 from cytweedie.results.build import EXACT_VALUES, build_fit
 from cytweedie.results.fit import Fit

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,14 +42,14 @@ def build_fit(
 ) -> Fit:
     """One more pass at the maximum, for the deviance and the covariance."""
     linear, active, summary, p = problem.linear, problem.active, problem.summary, point.p
-    raw, penalty = active.to_raw(point.beta), problem.penalty
-    design = problem.design
+    design, raw, penalty = problem.design, active.to_raw(point.beta), problem.penalty
     cov = "cluster" if design.n_clusters else cov
     kinds = [Sum.EXPECTED, *SANDWICHES.get(cov, ())]
-    requests = [linear.request(kind, p, raw) for kind in kinds]
-    sums, *robust = linear.add_up(problem.rows, requests)
-    deviance, pearson = 2 * sums.half_deviance, sums.pearson
-    information = active.matrix((robust[-1] if robust else sums).products)
+    answers = linear.add_up(problem.rows, [linear.request(kind, p, raw) for kind in kinds])
+    sums, deviance = answers[0], 2 * answers[0].half_deviance
+    products = {kind: active.matrix(x.products) for kind, x in zip(kinds, answers, strict=True)}
+    expected = products[Sum.EXPECTED]
+    information = products.get(Sum.OBSERVED, expected)
     if penalty is not None:
         information = penalty.added_to(information)
     factor = information.factor()
@@ -58,16 +59,16 @@ def build_fit(
     problem.require_precision(factor.least_remainder(information), p)
     if design.penalties or design.dispersion or design.n_clusters:
         from cytweedie.results import richer
-    covariance = Covariance.inverse_of(factor)
-    n_coef = float(len(point.beta))
+
+    inverse, edf = Covariance.inverse_of(factor), np.ones(len(point.beta))
     if design.penalties:  # by the expected information, so that AIC does not depend on `cov`
-        edf = richer.freedoms(problem, active.matrix(sums.products))
-        n_coef = float(edf.sum())
+        edf = richer.freedoms(problem, expected)
     elif penalty is not None:
         shifts = penalty.to_user
-        variances = covariance.diagonal() if shifts is None else covariance.variances(shifts)
-        n_coef -= float(variances @ penalty.diagonal)
-    pearson_phi = pearson / (summary.count - n_coef)
+        variances = inverse.diagonal() if shifts is None else inverse.variances(shifts)
+        edf -= variances * penalty.diagonal
+    df_model = float(edf.sum())
+    pearson_phi = statistic = sums.pearson / (summary.count - df_model)
 
     phi, value = math.exp(point.log_phi), point.loglik
     if p <= 1:
@@ -76,23 +77,25 @@ def build_fit(
         value = value if math.isfinite(value) else math.nan
     # The penalty is on the scale of this phi, which for rounded values is not the law's.
     working = math.exp(point.working_log_phi) if point.components else phi
-    scale = pearson_phi if cov == "pearson" else working
+    if design.penalties:
+        pearson_phi = richer.pearson_phi(problem, sums.pearson, df_model, working)
+
+    scale, squares = pearson_phi if cov == "pearson" else working, products.get(Sum.SQUARED_SCORE)
     if cov == "cluster":
-        edf = edf if design.penalties else np.ones(len(point.beta))
-        expected = active.matrix(sums.products)
-        covariance = richer.cluster_covariance(problem, factor, expected, raw, p, working, edf)
+        counted = edf if design.penalties else np.ones(len(edf))
+        covariance = richer.cluster_covariance(problem, factor, expected, raw, p, working, counted)
     elif design.penalties:
-        meat = active.matrix(robust[0].products if robust else scale * sums.products)
+        # The squared scores fall short wherever Pearson's statistic does.
+        meat = squares.scaled(pearson_phi / statistic) if squares else expected.scaled(scale)
         covariance = richer.with_prior(problem, factor, meat, working)
-    elif robust:
-        covariance = covariance.sandwich(active.matrix(robust[0].products))
     else:
-        covariance = covariance.scaled(scale)
+        covariance = inverse.sandwich(squares) if squares else inverse.scaled(scale)
+
     zero_groups, dispersion, fitted, every_row = None, None, sums.fitted, summary.every_row
     if design.dispersion:
         dispersion = richer.fitted_dispersion(problem, point, cov, method, recording)
-        as_given = richer.with_prior_weights(problem, point, problem.rows)
-        fitted = linear.add_up(as_given, requests[:1])[0].fitted
+        as_given = replace(problem, rows=richer.with_prior_weights(problem, point))
+        fitted = as_given.expected_sums(p, point.beta).fitted
     balance = fitted / summary.y.total if summary.y.total else math.nan
     if isinstance(problem.rows, RemainingRows):
         zero_groups = ZeroGroups.of(problem.rows.whole, problem.coefficients, raw, p)
@@ -105,7 +108,7 @@ def build_fit(
         deviance=deviance,
         n_rows=summary.count,
         n_left_out=summary.left_out,
-        df_model=n_coef,
+        df_model=df_model,
         method=method,
         cov_type=cov,
         ridge=ridge,

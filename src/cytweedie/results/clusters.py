@@ -67,18 +67,6 @@ class ClusterScores:
         return int(np.count_nonzero(self.sizes))
 
 
-def for_rows(problem: Problem, n_coefficients: float) -> float:
-    """The small-sample factor's part (n - 1) / (n - k)."""
-    return float((problem.summary.count - 1) / (problem.summary.count - n_coefficients))
-
-
-def small_sample_factor(n_clusters: int, for_rows: float) -> float:
-    """That of statsmodels and Stata."""
-    if n_clusters < 2:
-        raise ValueError("only one of the clusters has rows whose mean is not zero")
-    return n_clusters / (n_clusters - 1) * for_rows
-
-
 def mean_scores(
     chunk: Chunk, linear: LinearPredictor, raw: Floats, p: float, n_clusters: int
 ) -> ClusterScores:

@@ -74,9 +74,7 @@ class Covariance:
         return Covariance(inner, multipliers)
 
     def scaled(self, phi: float) -> Covariance:
-        inner = self.inner
-        scaled = ArrowheadMatrix(phi * inner.corner, phi * inner.cross, phi * inner.tail)
-        return Covariance(scaled, self.multipliers)
+        return Covariance(self.inner.scaled(phi), self.multipliers)
 
     def sandwich(self, meat: ArrowheadMatrix) -> Covariance:
         """self meat self, for a covariance from `inverse_of`, whose `inner` is block diagonal."""
@@ -107,6 +105,9 @@ class Covariance:
 
     def variances(self, x: sparse.csr_array) -> Floats:
         """The diagonal of x cov x', with NaN where too few clusters determine it."""
+        return np.where(self.shortfalls(x) > MOST_SHORTFALL, np.nan, self._variances(x))
+
+    def _variances(self, x: sparse.csr_array) -> Floats:
         entries, r = self._entries(), len(self.inner.corner)
         columns = np.concatenate([entries.corner, 2 * entries.cross])
         variances = x[:, r:].power(2) @ entries.tail
@@ -123,13 +124,13 @@ class Covariance:
                 first = part[:, :r].toarray()
                 product = first @ columns[:r] + part[:, r:] @ columns[r:]
                 variances[start : start + step] += np.einsum("ni,ni->n", product, first)
-        return np.where(self.shortfalls(x) > MOST_SHORTFALL, np.nan, np.maximum(variances, 0))
+        return np.maximum(variances, 0)
 
     def half_widths(self, x: sparse.csr_array, z: float, added: Floats | float = 0.0) -> Floats:
         """Of intervals with the level of the normal score z. `added` is a known variance."""
-        return np.sqrt(
-            critical_values(z, self.shortfalls(x)) ** 2 * self.variances(x) + z * z * added
-        )
+        shortfalls = self.shortfalls(x)
+        squares = critical_values(z, shortfalls) ** 2 * self._variances(x) + z * z * added
+        return np.where(shortfalls > MOST_SHORTFALL, np.nan, np.sqrt(squares))
 
     def _in_inner_terms(self, x: sparse.csr_array) -> tuple[Floats, sparse.csr_array]:
         """x U, cut after the corner."""
@@ -211,6 +212,18 @@ class Covariance:
         gaps = values[others] - first[others] @ corner[:, 0]
         rest = _inverse_form(first[others] @ spread @ first[others].T, gaps)
         return float(np.vdot(best, factor.solve(best))) + rest
+
+
+def for_rows(n_rows: float, n_coefficients: float) -> float:
+    """The small-sample factor's part (n - 1) / (n - k)."""
+    return float((n_rows - 1) / (n_rows - n_coefficients))
+
+
+def small_sample_factor(n_clusters: int, for_rows: float) -> float:
+    """That of statsmodels and Stata."""
+    if n_clusters < 2:
+        raise ValueError("only one of the clusters has rows whose mean is not zero")
+    return n_clusters / (n_clusters - 1) * for_rows
 
 
 def freedom(shortfalls: Floats) -> Floats:

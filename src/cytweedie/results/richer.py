@@ -13,21 +13,18 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Chunk, Columns, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.errors import ConvergenceError
 from cytweedie.results.clusters import (
     ClusterScores,
     clustered,
-    for_rows,
     mean_scores,
     mean_weights,
     nested_levels,
     shortfall,
-    small_sample_factor,
 )
-from cytweedie.results.covariance import Covariance
+from cytweedie.results.covariance import Covariance, for_rows, small_sample_factor
 from cytweedie.results.dispersion import Dispersion
 from cytweedie.results.tables import TermEstimate
 from cytweedie.solver.arrowhead import ArrowheadFactor, ArrowheadMatrix
@@ -37,6 +34,9 @@ from cytweedie.solver.solve import ProfilePoint
 from cytweedie.solver.sums import LinearPredictor, counted, row_logliks, slices
 
 STEP = 1e-4  # of a central difference in log phi, which then errs by about 1e-8
+# Penalised degrees of freedom for each positive row. In simulations Pearson's phi fell short by
+# about this share.
+ABSORBED = 0.05
 NO_FREEDOM = 1e-5  # ten times what the solver leaves a term whose penalty is infinite
 
 
@@ -58,6 +58,16 @@ def freedoms(problem: Problem, information: ArrowheadMatrix) -> Floats:
     penalty = prior_penalty(problem)
     factor = _factor(information.plus_diagonal(penalty))
     return np.clip(1 - factor.inverse_entries().diagonal() * penalty, 0, 1)
+
+
+def pearson_phi(problem: Problem, statistic: float, edf: float, phi: float) -> float:
+    """Thin random levels follow their own large responses, which can halve the statistic.
+
+    So with those it may not fall below the likelihood's `phi`.
+    """
+    has_levels = any(term.is_random for term in problem.design.penalties)
+    is_thin = has_levels and edf - problem.n_unpenalised > ABSORBED * problem.summary.positive
+    return max(statistic / (problem.summary.count - edf), phi * is_thin)
 
 
 def term_estimates(problem: Problem, edf: Floats, phi: float) -> tuple[TermEstimate, ...]:
@@ -98,7 +108,7 @@ def cluster_covariance(
     nested, sums = nested_levels(problem, scores), scores.sums[:, problem.active.raw]
     raised = 1.0
     if edf is not None:
-        raised = for_rows(problem, edf[~nested].sum())
+        raised = for_rows(problem.summary.count, edf[~nested].sum())
         sums *= math.sqrt(small_sample_factor(scores.n_clusters, raised))
     if problem.penalty is not None:
         expected = problem.penalty.added_to(expected)
@@ -110,12 +120,12 @@ def cluster_covariance(
     )
 
 
-def with_prior_weights(problem: Problem, point: ProfilePoint, rows: Rows) -> Rows:
-    """Some of a settled problem's rows, as they were given."""
-    if problem.dispersion is None or point.components is None:
-        return rows
+def with_prior_weights(problem: Problem, point: ProfilePoint) -> Rows:
+    """A settled problem's rows, as they were given."""
+    assert problem.dispersion is not None
+    assert point.components is not None
     raw = problem.dispersion.active.to_raw(point.components.working_gamma)
-    return rows.map(reweighted, problem.dispersion.linear, -raw, -point.working_log_phi)
+    return problem.rows.map(reweighted, problem.dispersion.linear, -raw, -point.working_log_phi)
 
 
 def fitted_dispersion(
@@ -130,16 +140,14 @@ def fitted_dispersion(
     if cov not in ("robust", "cluster"):
         return fitted
     n_clusters, raw = problem.design.n_clusters, own.active.raw
-    rows = with_prior_weights(problem, point, problem.rows)
+    rows = with_prior_weights(problem, point)
     means = (problem.linear, problem.active.to_raw(point.beta))
     law = (point.p, problem.density(method), recording)
     meat = rows.reduce(_dispersion_scores, fitted, *means, n_clusters, law)
     missed = None
     if n_clusters:
-        raised, linear = for_rows(problem, len(raw)), own.linear
-        (sums,) = linear.add_up(
-            own.rows, [linear.request(Sum.EXPECTED, 1.5, np.zeros(own.active.n_raw))]
-        )
+        raised, linear = for_rows(problem.summary.count, len(raw)), own.linear
+        sums = own.expected_sums(1.5, np.zeros(len(raw)))
         columns = (_equal_weights, linear, own.active, _factor(own.active.matrix(sums.products)))
         missed = shortfall(rows, *columns, meat, np.zeros(len(raw), bool), raised)
         meat = small_sample_factor(meat.n_clusters, raised) * (meat.sums.T @ meat.sums)

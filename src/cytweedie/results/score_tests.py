@@ -16,7 +16,6 @@ import numpy as np
 from scipy import sparse
 
 from cytweedie._kernels.messages import DesignSums
-from cytweedie._kernels.requests import Sum
 from cytweedie.design import Design
 from cytweedie.design.encoding import INTERCEPT, Product
 from cytweedie.display import Table
@@ -101,12 +100,11 @@ def score_test(
         null, point = settle(null, p)
     else:
         point = converged(*fit_powers(null, [p], [], None))
-    raw = null.active.to_raw(point.beta)
     # Rows to which the null model gives a mean of 0 say nothing, and are not among its rows.
     columns += design.raw_index[list(design.terms[term])].tolist()
     both = _of_columns(design, list(dict.fromkeys(columns)))
     problem = Problem.of(both, null.rows, link, null.coefficients.constant).without_aliased()
-    (sums,) = null.linear.add_up(null.rows, [null.linear.request(Sum.EXPECTED, p, raw)])
+    sums = null.expected_sums(p, point.beta)
     if not sums.pearson > 0:
         raise NotEstimableError(EXACT_FIT)
     active, rank = problem.active, len(null.active.raw)
@@ -143,7 +141,7 @@ def _with_sandwich(null: Problem, point: ProfilePoint, both: Problem, sums: Desi
         covariance = richer.cluster_covariance(both, factor, expected, raw, point.p, phi, None)
     else:
         edf = richer.freedoms(null, null.active.matrix(sums.products)).sum()
-        meat = active.matrix(sums.pearson / (null.summary.count - edf) * sums.products)
+        meat = expected.scaled(richer.pearson_phi(null, sums.pearson, edf, phi))
         covariance = richer.with_prior(both, factor, meat, phi)
     added = np.flatnonzero(~np.isin(active.raw, null.active.raw))
     x = sparse.eye_array(len(step), format="csr")[added]

@@ -41,6 +41,9 @@ class ArrowheadMatrix:
             return self.corner
         return np.block([[self.corner, self.cross.T], [self.cross, np.diag(self.tail)]])
 
+    def scaled(self, factor: float) -> ArrowheadMatrix:
+        return ArrowheadMatrix(factor * self.corner, factor * self.cross, factor * self.tail)
+
     def plus_diagonal(self, values: Floats) -> ArrowheadMatrix:
         r = len(self.corner)
         return ArrowheadMatrix(

@@ -124,7 +124,7 @@ class JointTrial:
         self._reach: Any = np.where(self._is_given, 0, math.inf)  # of the working model's steps
         self._change: Any = 0.0
         self._share, self._share_slope = (
-            _positive_share(problem, p) if goal.restricted else (0.0, 0.0)
+            positive_share(problem, p) if goal.restricted else (0.0, 0.0)
         )
         self._move(beta, theta)
 
@@ -416,7 +416,7 @@ class JointTrial:
         return self.result
 
 
-def _positive_share(problem: Problem, p: float) -> tuple[float, float]:
+def positive_share(problem: Problem, p: float) -> tuple[float, float]:
     """Of the determinant's weights, and its slope in p. A pass cannot scale an offset."""
     (low, high), offset = TO_POSITIVE_WEIGHTS, problem.summary.offset
     if p <= low or problem.linear.link or offset.low or offset.high:

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from cytweedie._kernels.messages import DesignSums
+from cytweedie._kernels.requests import Sum
 from cytweedie._kernels.threads import serial_blas
 from cytweedie.data.chunk import Floats, Rows
 from cytweedie.design import Design
@@ -74,6 +76,11 @@ class Problem:
     def needs_p_below_2(self) -> bool:
         """Only there can a response be zero, or be the sum of a count of claims."""
         return self.summary.positive < self.summary.count or self.design.has_counts
+
+    def expected_sums(self, p: float, beta: Floats) -> DesignSums:
+        """One pass, for the deviance, the scores and the expected information."""
+        request = self.linear.request(Sum.EXPECTED, p, self.active.to_raw(beta))
+        return self.linear.add_up(self.rows, [request])[0]
 
     def density(self, method: str) -> str:
         return "counts" if self.design.has_counts else method

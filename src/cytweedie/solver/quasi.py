@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cytweedie._kernels.requests import Sum
 from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.solver.joint import Goal, JointTrial
 from cytweedie.solver.problem import Problem
@@ -92,10 +91,7 @@ def _greatest_rho(settled: Problem, fit: ProfilePoint, phi: float) -> Floats:
 
     Such data often give an estimate of 0, which would leave the levels' intervals no width.
     """
-    linear, active = settled.linear, settled.active
-    (sums,) = linear.add_up(
-        settled.rows, [linear.request(Sum.EXPECTED, fit.p, active.to_raw(fit.beta))]
-    )
+    active, sums = settled.active, settled.expected_sums(fit.p, fit.beta)
     information = (active.diagonal(sums.products) / phi) ** 2 @ settled.penalties / 2
     is_random = [x.is_random for x in settled.design.penalties for _ in x.diagonals]
     return np.where(is_random, np.log(information) / 2, np.inf)

@@ -83,6 +83,10 @@ class GramLayout:
         """Each raw column's product with the constant."""
         return sums[SCALARS + CONSTANT_LANE :: self.lanes]
 
+    def scores(self, sums: Floats) -> Floats:
+        """Each raw column's."""
+        return sums[SCALARS :: self.lanes]
+
     def exposures(self, every_row: Floats) -> Floats:
         """The weight in each raw column but the dense ones."""
         exposures = every_row[SCALARS + 1 :: self.lanes].copy()
