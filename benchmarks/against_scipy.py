@@ -14,8 +14,7 @@ from cytweedie._kernels.messages import Request
 from cytweedie._kernels.requests import SCALARS, Sum
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.likelihood import ModelLikelihood
-from cytweedie.profile.result import DROP_95
-from cytweedie.profile.search import Region, Search
+from cytweedie.profile.search import DROP_95, Region, Search
 from cytweedie.profile.segment import HermiteSegment, PowerTransform
 from cytweedie.solver.solve import LOOSE, TIGHT, Start, optimise
 

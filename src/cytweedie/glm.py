@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from cytweedie.data.chunk import Floats
-from cytweedie.design import read_arrays, read_formula
+from cytweedie.design import callers_variables, read_arrays, read_formula
 from cytweedie.display import Table
 from cytweedie.distribution.deviance import unit_deviance
 from cytweedie.distribution.tails import isf
@@ -25,18 +23,13 @@ from cytweedie.profile.estimate import (
 from cytweedie.profile.result import Profile
 from cytweedie.progress import Progress, Setting
 from cytweedie.results.build import COVARIANCES
+from cytweedie.results.covariance import notes
 from cytweedie.results.fit import Fit
 from cytweedie.solver.problem import Model, threads_for
 from cytweedie.solver.solve import converged, fit_powers
 from cytweedie.solver.sums import link_exponent
 
 Covariance = Literal["pearson", "ml", "robust"]
-
-
-def _callers_variables() -> Mapping[str, Any]:
-    """Those of the code that called the function that calls this."""
-    caller = sys._getframe(2)
-    return ChainMap(dict(caller.f_locals), caller.f_globals)
 
 
 class GLM:
@@ -98,7 +91,7 @@ class GLM:
         vectors = {"weights": weights, "frequencies": frequencies, "offset": offset}
         vectors |= {"dispersion": dispersion, "counts": counts, "clusters": clusters}
         if isinstance(dispersion, str):
-            vectors["context"] = _callers_variables()
+            vectors["context"] = callers_variables()
         self._model = Model(*read_arrays(X, y, intercept=intercept, persist=persist, **vectors), k)
 
     @classmethod
@@ -133,7 +126,7 @@ class GLM:
         ['Intercept', 'zone[T.b]']
         """
         k = link_exponent(link)
-        context = _callers_variables() if context is None else context
+        context = callers_variables() if context is None else context
         vectors = {"weights": weights, "frequencies": frequencies, "offset": offset}
         vectors |= {"dispersion": dispersion, "counts": counts, "clusters": clusters}
         model = cls.__new__(cls)
@@ -217,7 +210,7 @@ class GLM:
             if problem.is_joint:
                 return self.fit(p, progress=False).coef
             beta = converged(*fit_powers(problem, [float(p)], [], None)).beta
-        warn(problem.coefficients.notes())
+        warn(notes(problem.coefficients))
         return problem.coefficients.for_user(beta)
 
     def term_tests(self, p: float) -> Table:

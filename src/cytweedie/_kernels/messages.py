@@ -36,6 +36,15 @@ class DesignSums(NamedTuple):
     products: Floats  # X'WX and the scores, as `ActiveColumns` reads them
 
 
+class Leverages(NamedTuple):
+    """The derivatives of log det(X'WX + S) through the rows' weights W."""
+
+    total: float  # in log W, which is the sum of the rows' leverages
+    by_p: float
+    by_coefficients: Floats  # raw ones
+    by_dispersion: Floats  # in minus the raw coefficients of log phi, where it varies
+
+
 class Jet(NamedTuple):
     """Part of a log-likelihood, with its derivatives in s = log phi and in p."""
 

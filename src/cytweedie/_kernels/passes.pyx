@@ -14,7 +14,7 @@ import functools
 
 import numpy as np
 
-from cytweedie._kernels.messages import DesignSums, Jet
+from cytweedie._kernels.messages import DesignSums, Jet, Leverages
 
 cnp.import_array()
 
@@ -188,7 +188,7 @@ def add_sums(chunk, layout, centres, double link, list requests, dispersion=None
 
 
 def named_answers(list requests, total):
-    """Cut what `add_sums` returns into `DesignSums`, a `Jet` or an array for each request."""
+    """Cut what `add_sums` returns into an answer for each request. Only a histogram is an array."""
     cdef cnp.ndarray sums = cnp.PyArray_FROM_OTF(total, cnp.NPY_DOUBLE, PLAIN)  # Dask may misalign
     cdef const double* x
     cdef Py_ssize_t start = 0, stop
@@ -202,6 +202,9 @@ def named_answers(list requests, total):
         elif kind < LEVERAGE:
             answer = (x[0], x[1], x[2], x[3], x[4], x[5], sums[start:stop])
             answer = tuple.__new__(DesignSums, answer)
+        elif kind == LEVERAGE:
+            slopes, n_raw = sums[start + SCALARS:stop], len(request.coefficients)
+            answer = Leverages(x[0], x[1], slopes[:n_raw], slopes[n_raw:])
         else:
             answer = sums[start:stop]
         answers.append(answer)

@@ -8,7 +8,7 @@ model's columns. The `design` takes rows through these steps, and repeats them o
 from cytweedie.design import saved_values
 from cytweedie.design.design import Design, PenalisedTerm
 from cytweedie.design.encoding import MAX_COEFFICIENTS, Category
-from cytweedie.design.reading import read_arrays, read_formula
+from cytweedie.design.reading import callers_variables, read_arrays, read_formula
 from cytweedie.design.saved import design_from_json, design_to_json, unlisted_expressions
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Category",
     "Design",
     "PenalisedTerm",
+    "callers_variables",
     "design_from_json",
     "design_to_json",
     "read_arrays",

@@ -363,6 +363,11 @@ class Design:
         return self.encoding.terms
 
     @property
+    def testable_terms(self) -> list[str]:
+        """All but the intercept, which comes first."""
+        return list(self.terms)[self.encoding.intercept :]
+
+    @property
     def n_dense(self) -> int:
         return self.encoding.n_dense
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import sys
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +18,12 @@ from cytweedie.design.encoding import refuse_too_many
 from cytweedie.design.libraries import as_sequence, is_instance, materialise
 from cytweedie.design.sources import MatrixSource, TableSource
 from cytweedie.design.tables import is_plain, is_table, open_matrix, open_table
+
+
+def callers_variables() -> Mapping[str, Any]:
+    """Those of the code that called the function that calls this."""
+    caller = sys._getframe(2)
+    return ChainMap(dict(caller.f_locals), caller.f_globals)
 
 
 def read_arrays(

@@ -8,30 +8,29 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from cytweedie._kernels.broadcast import METHODS
-from cytweedie.data.chunk import Chunk, Floats, Rows
-from cytweedie.distribution.density import saddlepoint_error
+from cytweedie.data.chunk import Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.errors import ConvergenceError, NotEstimableError, check_choice, warn
 from cytweedie.profile.levels import integrated_fit, integrated_profile
-from cytweedie.profile.likelihood import ModelLikelihood, RowLaws, Sandwich
+from cytweedie.profile.likelihood import ModelLikelihood, Sandwich
 from cytweedie.profile.recognition import recognise, with_step
-from cytweedie.profile.result import DROP_95, Curve, Profile, Saddlepoint
+from cytweedie.profile.result import Curve, Profile
 from cytweedie.profile.richer import RicherLikelihood
 from cytweedie.profile.rounded import RoundedLikelihood
-from cytweedie.profile.search import MATERIAL, Region, Search
+from cytweedie.profile.saddlepoint import against_exact
+from cytweedie.profile.search import DROP_95, MATERIAL, Region, Search
 from cytweedie.profile.segment import JUMP
 from cytweedie.progress import Setting
-from cytweedie.results.build import build_fit
 from cytweedie.results.fit import Fit
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.restarts import SEVERAL_MAXIMA, rival_maxima
 from cytweedie.solver.solve import LOOSE, TIGHT, ProfilePoint, converged, fit_powers
-from cytweedie.solver.sums import counted, slices
 
 EXPECTED_PASSES = 16  # a usual profile's, for the progress bar
 
@@ -40,9 +39,6 @@ SMOOTH_POWER = 1.1
 STRONG_EVIDENCE = 3.0  # a Bayes factor of 20 (Kass and Raftery, 1995)
 # With fewer positive rows than this for each coefficient, the adjustment overshoots in simulations.
 FEW_POSITIVE_ROWS = 2.0
-# The kurtosis of a positive row's score for p, in simulations from the model. Below p = 1.5 it
-# grows as 1 / (p - 1)^2.
-SCORE_KURTOSIS = 30.0
 MOVED = 0.02  # a smaller bias in p changes a variance by under 5% across a tenfold range of means
 
 
@@ -80,7 +76,7 @@ class Estimate:
     search: Search
     uncorrected_p: float | None  # if the textbook profile was searched on the way
     several_maxima: bool  # of the coefficients
-    doubts: list[str]
+    doubts: list[str]  # about its random levels
 
 
 def choose_likelihood(problem: Problem, options: Options, p: float = 1.5) -> ModelLikelihood:
@@ -126,10 +122,7 @@ def _is_crowded(problem: Problem, options: Options) -> bool:
 
 def _moves_p(problem: Problem, search: Search) -> bool:
     """By the adjustment's rise across the 95% interval, which is 3.92 standard errors wide."""
-    ends = search.above(search.best.loglik - DROP_95)
-    low, high = (
-        min(search.converged, key=lambda x: abs(x.p - p)) for p in (ends[0][0], ends[-1][1])
-    )
+    low, high = (min(search.converged, key=lambda x: abs(x.p - p)) for p in search.span(DROP_95))
     k = len(problem.active.raw)
     rise = k * (high.log_phi - low.log_phi) - (high.log_determinant - low.log_determinant)
     return abs(rise) / 2 > MATERIAL * 3.92
@@ -154,19 +147,6 @@ def _doubts_about_adjustment(problem: Problem, wanted: bool) -> list[str]:
     return [
         f"There are too few positive rows ({positive:,.0f}) for {k:,} coefficients, which can "
         "bias phi and p even with the adjustment. Merge levels, or use a random intercept."
-    ]
-
-
-def _doubts_about_levels(likelihood: ModelLikelihood) -> list[str]:
-    """With heavy tails, p was covered 90% of the time at 150 claims a level, and 80% at 15."""
-    problem = likelihood.problem
-    levels = [len(x.labels) for x in problem.design.categories if x.is_random]
-    if "misfit" not in likelihood.corrections or problem.summary.positive > 20 * max(levels):
-        return []
-    return [
-        "The responses have heavy tails, and the random levels have few positive rows each. The "
-        "levels then absorb the largest, so p can be lower than its interval allows. Cap the "
-        "largest responses, or merge levels."
     ]
 
 
@@ -201,64 +181,62 @@ def settle(problem: Problem, p: float) -> tuple[Problem, ProfilePoint]:
 
 def fit_at(problem: Problem, p: float, options: Options, cov: str, ridge: float) -> Fit:
     likelihood, point, loglik = maximise_at(problem, p, options)
-    return build_fit(
-        likelihood.settled(point),
-        replace(point, loglik=loglik),
-        options.method,
-        cov,
-        ridge,
-        recording=likelihood.recording,
-        corrections=likelihood.corrections,
-    )
+    point = replace(point, loglik=loglik)
+    return likelihood.build_fit(point, cov, likelihood.corrections, ridge=ridge)
 
 
 def estimate(problem: Problem, options: Options) -> Estimate:
-    """Search the profile, with the adjustment if that would change it materially."""
+    """Search the profile, and search again after each correction that turns out to matter."""
     likelihood = choose_likelihood(problem, options).to_search()
+    is_plain = not (likelihood.recording.step or problem.design.has_counts or problem.is_joint)
+    region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, not is_plain)
+    # On Dask, the passes that sketches add cost more than the fits that they spare.
+    may_sketch = is_plain and problem.rows.in_memory and problem.linear.link == 0
+
+    def scan(likelihood: ModelLikelihood, starts: Sequence[ProfilePoint] = ()) -> Search:
+        sketches = may_sketch and options.grid is None and not likelihood.rivals
+        return Search(likelihood, region, starts).scan(likelihood.sketch if sketches else None)
+
+    # With zeros there are no rival maxima to seek, so a crowded model is adjusted from the start.
     may_adjust = can_adjust(problem) and not _is_penalised(problem)
     if may_adjust and problem.needs_p_below_2 and _is_crowded(problem, options):
         likelihood, may_adjust = replace(likelihood, adjusted=True), False
-    search, several_maxima = _scan(likelihood, options), False
+    search = scan(likelihood)
+
+    # Heavy tails mislead REML about random levels.
     if (reml := _with_levels(likelihood, options)) and not reml.recording.step:
-        p, _ = search.predicted_maximum()
-        (near,) = search.add([p], LOOSE)
+        (near,) = search.add([search.predicted_maximum()[0]], LOOSE)
         if quasi := reml.with_quasi_penalties(search.best if near.failure else near):
-            likelihood, search = quasi, _scan(quasi, options, search.converged)
+            likelihood, search = quasi, scan(quasi, search.converged)
     search.refine(DROP_95)
-    if search.converged[-1].p > 2 and not likelihood.holds_means:
-        rivals = rival_maxima(likelihood.maximise_from, problem, search.converged)
-        if rivals:
-            first, likelihood = search.best, replace(likelihood, rivals=[search.best, *rivals])
-            search = _scan(likelihood, options).run(DROP_95)
-            is_near = max(rival.loglik for rival in rivals) > first.loglik - 2 * DROP_95
-            several_maxima = is_near or search.best.loglik > first.loglik + JUMP
+
+    # Above p = 2 the coefficients may have other maxima.
+    several_maxima = False
+    may_have_rivals = search.converged[-1].p > 2 and not likelihood.holds_means
+    if may_have_rivals and (
+        rivals := rival_maxima(likelihood.maximise_from, problem, search.converged)
+    ):
+        first, likelihood = search.best, replace(likelihood, rivals=[search.best, *rivals])
+        search = scan(likelihood).run(DROP_95)
+        is_near = max(rival.loglik for rival in rivals) > first.loglik - 2 * DROP_95
+        several_maxima = is_near or search.best.loglik > first.loglik + JUMP
     uncorrected_p = None if likelihood.corrections else search.maximum().p
 
+    # A small sample needs the adjustment, and may meet the spikes near p = 1 by chance.
     has_range = options.bounds is not None or options.grid is not None
     may_set_aside = options.adjust and can_adjust(problem) and not has_range
     is_chance = may_set_aside and _is_chance_peak(search)
     if may_adjust and (is_chance or _wants_adjustment(likelihood, search, options)):
         likelihood = replace(likelihood, adjusted=True)
-        search = _scan(likelihood, options, search.converged).run(DROP_95)
+        search = scan(likelihood, search.converged).run(DROP_95)
     if may_set_aside and _is_chance_peak(search):
-        region = search.region.above(SMOOTH_POWER)
-        search = Search(likelihood, region, search.converged).run(DROP_95)
-    doubts: list[str] = []
+        search = Search(likelihood, region.above(SMOOTH_POWER), search.converged).run(DROP_95)
+
+    # Laplace's method errs in random levels of a few rows each.
+    doubts = likelihood.doubts() if isinstance(likelihood, RicherLikelihood) else []
     if (reml := _with_levels(likelihood, options)) and not reml.has_small_counts:
         likelihood, search, doubts = integrated_profile(reml, search)
     return Estimate(likelihood, search, uncorrected_p, several_maxima, doubts)
-
-
-def _scan(
-    likelihood: ModelLikelihood, options: Options, starts: Sequence[ProfilePoint] = ()
-) -> Search:
-    problem, design = likelihood.problem, likelihood.problem.design
-    from_middle = bool(likelihood.recording.step) or design.has_counts or problem.is_joint
-    region = Region.of(options.bounds, options.grid, problem.needs_p_below_2, from_middle)
-    # On Dask, the passes that sketches add cost more than the fits that they spare.
-    is_plain = problem.rows.in_memory and problem.linear.link == 0 and not likelihood.rivals
-    sketch = likelihood.sketch if is_plain and not from_middle and options.grid is None else None
-    return Search(likelihood, region, starts).scan(sketch)
 
 
 def _is_chance_peak(search: Search) -> bool:
@@ -285,16 +263,6 @@ def _wants_adjustment(likelihood: ModelLikelihood, search: Search, options: Opti
     return _is_crowded(problem, options) or bool(may_move_p and _moves_p(problem, search))
 
 
-def is_misfit(sandwich: Sandwich, n_positive: float, p: float) -> bool:
-    """Whether the sandwich variance exceeds the model's by two errors of their ratio.
-
-    The ratio's own error is no guide when one wild row makes both, so it is capped at what data
-    from the model would give.
-    """
-    most = SCORE_KURTOSIS * max(1, (0.5 / (p - 1)) ** 2) / n_positive + sandwich.of_few_levels
-    return sandwich.squares - 1 > 2 * math.sqrt(min(sandwich.fourth_powers, most))
-
-
 def _textbook_p(problem: Problem, options: Options) -> float:
     try:
         return estimate(problem, replace(options, resolution=0, adjust=False)).search.maximum().p
@@ -319,21 +287,20 @@ def _artefact(problem: Problem, point: ProfilePoint) -> float:
 
 
 def doubts_about_recording(
-    recording: Recording, p: float, search_at: Callable[[float], Search]
+    recording: Recording, p: float, search_with: Callable[..., Search]
 ) -> list[str]:
     """A sign of an irregular recording matters if the step that would hide it gives a higher p.
 
-    That step may be too coarse to say much. A certain sign then stands, unless the density's own
-    spikes could explain it.
+    That step may be too coarse to say much. A certain sign then stands if a bias of 0.1 cannot be
+    ruled out, unless p is below 1.25, where the density's own spikes could explain the sign.
     """
     if (suspicion := recording.suspicion) is None:
         return []
     try:
-        coarse = search_at(suspicion.step)
+        coarse = search_with(resolution=suspicion.step)
     except (ConvergenceError, NotEstimableError):
         return []
-    pieces = coarse.above(coarse.best.loglik - DROP_95)
-    low, high = pieces[0][0], pieces[-1][1]
+    low, high = coarse.span(DROP_95)
     is_moved = low > p and coarse.best.p > p + MOVED
     if not (is_moved or (suspicion.is_certain and p > 1.25 and high > p + 5 * MOVED)):
         return []
@@ -354,23 +321,15 @@ def _curve(problem: Problem, points: Search | Sequence[ProfilePoint], shift: flo
     return Curve(p, loglik + shift, np.exp(log_phi), coef, converged)
 
 
-def _saddlepoint_sums(chunk: Chunk, laws: RowLaws) -> Floats:
-    """The saddlepoint log-likelihood's error, and the sum of the rows' skewness."""
-    sums = np.zeros(2)
-    for part in slices(chunk):
-        mu, phi, p = laws.of(part)
-        phi = phi / (1.0 if part.weights is None else part.weights)
-        terms = (saddlepoint_error(part.y, mu, phi, p), p * np.sqrt(phi) * mu ** (p / 2 - 1))
-        sums += [counted(values, part).sum() for values in terms]
-    return sums
-
-
-def _against_exact(found: Estimate, point: ProfilePoint, options: Options) -> Saddlepoint:
-    problem, at = found.likelihood.problem, found.likelihood.step_along_tangent(point, 0.0)
-    error, skewness = problem.rows.reduce(_saddlepoint_sums, at).tolist()
-    exact = estimate(problem, replace(options, method="exact")).search
-    rejected = exact.best.loglik - exact.loglik(point.p) > DROP_95
-    return Saddlepoint(error, skewness / problem.summary.count, exact.maximum().p, rejected)
+def _peak(search: Search) -> ProfilePoint:
+    peak = search.maximum()
+    if search.is_blocked(peak):
+        failure = min((x for x in search.points if x.failure), key=lambda x: abs(x.p - peak.p))
+        raise ConvergenceError(
+            f"the profile still rises at p = {peak.p:.4f}, and the fit just beyond did not "
+            f"converge: {failure.failure}"
+        )
+    return peak
 
 
 def build_profile(
@@ -382,73 +341,56 @@ def build_profile(
     refits: tuple[Sequence[ProfilePoint], ProfilePoint] | None = None,
 ) -> Profile:
     """With a `cov`, the profile has a fit. `refits` are another model's, and the last of those."""
-    likelihood, search = found.likelihood, found.search
-    problem, point = likelihood.problem, search.maximum()
-    at_boundary = search.is_edge(point)
-    if at_boundary and search.region.low < point.p < search.region.high:
-        failure = min((x for x in search.points if x.failure), key=lambda x: abs(x.p - point.p))
-        raise ConvergenceError(
-            f"the profile still rises at p = {point.p:.4f}, and the fit just beyond did not "
-            f"converge: {failure.failure}"
-        )
+    likelihood, search, peak = found.likelihood, found.search, _peak(found.search)
+    problem, design = likelihood.problem, likelihood.problem.design
+    at_boundary = search.is_edge(peak)
 
+    # The errors of p, and whether its interval must be the robust one.
     se, sandwich = math.nan, Sandwich(math.nan, math.nan, np.empty(0))
-    if inference and not at_boundary and point.curvature < 0:
-        point = replace(point, curvature=likelihood.curvature(point, search.converged))
-        se, sandwich = (-point.curvature) ** -0.5, likelihood.sandwich(point)
-    n_clusters = problem.design.n_clusters
-    misfit = not n_clusters and is_misfit(sandwich, problem.summary.positive, point.p)
+    if inference and not at_boundary and peak.curvature < 0:
+        peak = replace(peak, curvature=likelihood.curvature(peak, search.converged))
+        se, sandwich = (-peak.curvature) ** -0.5, likelihood.sandwich(peak)
+    misfit = not design.n_clusters and sandwich.shows_misfit(problem.summary.positive, peak.p)
     misfit |= "misfit" in likelihood.corrections and sandwich.squares > 1
     if misfit or sandwich.n_clusters:
         search.extend(DROP_95 * sandwich.squares)
     corrections = (*(x for x in likelihood.corrections if x != "misfit"), *["misfit"] * misfit)
 
-    points, final = refits or (search.points, point)
-    height, fitted, fit, doubts = final.loglik, likelihood.ordinary, None, []
+    # The other estimates at that power.
+    points, final = refits or (search.points, peak)
+    height, fit, doubts = final.loglik, None, []
     if likelihood.holds_means or not refits:
-        final = likelihood.reported(point)
-    loglik = final.unpenalised_loglik
-    if likelihood.adjusted and not _is_penalised(problem):
-        loglik = converged(
-            *replace(fitted, adjusted=False).maximise([point.p], [final], TIGHT)
-        ).loglik
+        final = likelihood.reported(peak)
+    final = replace(final, loglik=likelihood.unadjusted_loglik(final))
     if cov is not None:
-        fit = build_fit(
-            likelihood.settled(final),
-            replace(final, loglik=loglik),
-            options.method,
-            cov,
-            p_estimated=True,
-            recording=likelihood.recording,
-            corrections=corrections,
-        )
+        fit = likelihood.build_fit(final, cov, corrections, p_estimated=True)
         wanted = likelihood.adjusted or (not can_adjust(problem) and bool(options.adjust))
-        doubts = [*fit._notes(), *_doubts_about_adjustment(problem, wanted)]
-        doubts += [*_doubts_about_levels(likelihood), *found.doubts]
-    if n_clusters and inference and not sandwich.n_clusters:
+        doubts = [*fit._notes(), *_doubts_about_adjustment(problem, wanted), *found.doubts]
+
+    # Reasons for doubt, some of which take another search.
+    def search_with(**changes: Any) -> Search:
+        return estimate(problem, replace(options, **changes)).search
+
+    if design.n_clusters and inference and not sandwich.n_clusters:
         doubts.append("The interval for p ignores the clusters, as there is no standard error.")
-    irregularities = []
-    if not problem.design.has_counts:  # whose likelihood has no rounded form
-        irregularities = doubts_about_recording(
-            likelihood.recording,
-            point.p,
-            lambda step: estimate(problem, replace(options, resolution=step)).search,
-        )
+    irregularities, artefact, saddlepoint = [], 0.0, None
+    if not design.has_counts:  # whose likelihood has no rounded form
+        irregularities = doubts_about_recording(likelihood.recording, peak.p, search_with)
     doubts += irregularities
-    is_saddlepoint = options.method == "saddlepoint"
-    artefact = _artefact(problem, point) if options.resolution == 0 and not is_saddlepoint else 0.0
-    if artefact:
+    if options.method == "saddlepoint":
+        saddlepoint = against_exact(likelihood, peak, search_with(method="exact"))
+    elif options.resolution == 0 and (artefact := _artefact(problem, peak)):
         doubts.append(
             "The maximum is an artefact of counts or rounding: the density's spikes have locked "
             f"onto the recording step {artefact:g}. Use resolution='auto'."
         )
-    uncorrected = found.uncorrected_p if likelihood.corrections else point.p
+    uncorrected = found.uncorrected_p if likelihood.corrections else peak.p
     return Profile(
-        p=point.p,
+        p=peak.p,
         phi=math.exp(final.log_phi),
         se=se,
         robust_se=se * math.sqrt(sandwich.squares),
-        loglik=loglik,
+        loglik=final.loglik,
         method=options.method,
         bounds=(search.region.low, search.region.high),
         at_boundary=at_boundary,
@@ -457,7 +399,7 @@ def build_profile(
         artefact=artefact,
         irregular=bool(irregularities),
         several_maxima=found.several_maxima,
-        saddlepoint=_against_exact(found, point, options) if is_saddlepoint else None,
+        saddlepoint=saddlepoint,
         n_rows=problem.summary.count,
         n_left_out=problem.summary.left_out,
         passes=problem.rows.passes,
@@ -466,11 +408,11 @@ def build_profile(
         _search=search,
         _fits=[point for point in points if not point.is_sketch],
         _curve=functools.partial(
-            _curve, problem, points if refits else copy.copy(search), loglik - height
+            _curve, problem, points if refits else copy.copy(search), final.loglik - height
         ),
         _uncorrected=uncorrected or functools.partial(_textbook_p, problem, options),
         _doubts=(*doubts, *[SEVERAL_MAXIMA] * found.several_maxima),
         _sandwich=sandwich,
-        _has_weights=problem.design.has_weights,
-        _has_dispersion_model=problem.design.dispersion is not None,
+        _has_weights=design.has_weights,
+        _has_dispersion_model=design.dispersion is not None,
     )

@@ -13,9 +13,8 @@ from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.gains import WithGains
 from cytweedie.profile.likelihood import ModelLikelihood, RowLaws, Sandwich
-from cytweedie.profile.result import DROP_95
 from cytweedie.profile.richer import RicherLikelihood
-from cytweedie.profile.search import MATERIAL, Search
+from cytweedie.profile.search import DROP_95, MATERIAL, Search
 from cytweedie.solver.solve import TIGHT, ProfilePoint
 from cytweedie.solver.sums import counted, row_logliks
 from cytweedie.solver.thin_levels import Integrated, ThinTerms
@@ -96,7 +95,7 @@ def integrated_profile(
         moved = Search(with_gains, search.region, search.converged)
         moved.keep(list(map(with_gains.with_gain, search.converged)))
         peak = moved.run(DROP_95).maximum()
-        if moved.is_edge(peak) and search.region.low < peak.p < search.region.high:
+        if moved.is_blocked(peak):
             return reml, search, [NOT_INTEGRATED]
         if abs(peak.p - powers[1]) < step / 4:  # then the 95% interval is about within the powers
             break

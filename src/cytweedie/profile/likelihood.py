@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -17,7 +17,9 @@ from cytweedie.data.chunk import Chunk, Floats
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.profile.search import PLAIN_PRECISION, ROUGH_PRECISION
+from cytweedie.results.build import build_fit
 from cytweedie.results.covariance import for_rows, small_sample_factor
+from cytweedie.results.fit import Fit
 from cytweedie.solver.adjustment import Margins, less, less_determinants
 from cytweedie.solver.problem import Problem, threads_for
 from cytweedie.solver.solve import (
@@ -34,6 +36,9 @@ from cytweedie.solver.solve import (
 )
 from cytweedie.solver.sums import LinearPredictor, counted, row_logliks, slices
 
+# The kurtosis of a positive row's score for p, in simulations from the model. Below p = 1.5 it
+# grows as 1 / (p - 1)^2.
+SCORE_KURTOSIS = 30.0
 LARGEST_ROWS = 10  # whose part in the sandwich is reported
 
 
@@ -137,6 +142,19 @@ class ModelLikelihood:
     def reported(self, peak: ProfilePoint) -> ProfilePoint:
         """The same for the profile's maximum."""
         return self.fit_at(peak.p, [peak]) if self.holds_means else peak
+
+    def unadjusted_loglik(self, point: ProfilePoint) -> float:
+        """The log-likelihood to report, so that AIC compares across models."""
+        if not self.adjusted or self.problem.design.penalties:
+            return point.unpenalised_loglik
+        plain = replace(self.ordinary, adjusted=False)
+        return converged(*plain.maximise([point.p], [point], TIGHT)).loglik
+
+    def build_fit(
+        self, point: ProfilePoint, cov: str, corrections: tuple[str, ...], **options: Any
+    ) -> Fit:
+        own = (self.method, self.recording)
+        return build_fit(self.settled(point), point, *own, cov, corrections, **options)
 
     def curvature(self, peak: ProfilePoint, points: Sequence[ProfilePoint]) -> float:
         """Of the profile at its peak, given the other converged points."""
@@ -248,6 +266,15 @@ class Sandwich(NamedTuple):
         """
         effective = max(10.0, self.squares**2 / self.fourth_powers)
         return min(effective, self.n_clusters - 1) if self.n_clusters else effective
+
+    def shows_misfit(self, n_positive: float, p: float) -> bool:
+        """Whether this variance exceeds the model's by two errors of their ratio.
+
+        The ratio's own error is no guide when one wild row makes both, so it is capped at what
+        data from the model would give.
+        """
+        most = SCORE_KURTOSIS * max(1, (0.5 / (p - 1)) ** 2) / n_positive + self.of_few_levels
+        return self.squares - 1 > 2 * math.sqrt(min(self.fourth_powers, most))
 
     @staticmethod
     def of(scores: Floats, frequencies: Floats | None = None) -> Sandwich:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import sys
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cytweedie.data.chunk import Floats
+from cytweedie.design import callers_variables
 from cytweedie.display import Table
+from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Method
 from cytweedie.errors import ConvergenceError, NotEstimableError, check_choice, warn
 from cytweedie.profile.estimate import FEW_POSITIVE_ROWS, Options, build_profile, estimate, settle
 from cytweedie.profile.responses import Response, Responses
-from cytweedie.profile.result import Profile
 from cytweedie.profile.search import Region
 from cytweedie.profile.shared import Members, SharedPower
 from cytweedie.progress import Setting
@@ -97,14 +97,13 @@ def _of_fit(response: Response, fit: Fit, doubts: list[str], **figures: Any) -> 
     return Figures(status, response.checksum(), corrections=fit.corrections, **of_fit, **figures)
 
 
-def _profile(response: Response, options: Options, cov: str | None = None) -> Profile:
-    return build_profile(estimate(response.model().estimable(1.5), options), options, cov=cov)
-
-
 def _own_power(response: Response, options: Options, cov: str) -> Figures:
-    profile = _profile(response, options, cov)
+    found = estimate(response.model().estimable(1.5), options)
+    profile = build_profile(found, options, cov=cov)
     assert profile.fit is not None
     doubts = [name.replace("_", " ") for name in DOUBTS if getattr(profile, name)]
+    if found.doubts:
+        doubts.append("thin random levels")
     if profile.saddlepoint is not None and profile.saddlepoint.rejected:
         doubts.append("saddlepoint rejected")
     return _of_fit(response, profile.fit, doubts, se=profile.se, interval=tuple(profile.interval()))
@@ -112,6 +111,22 @@ def _own_power(response: Response, options: Options, cov: str) -> Figures:
 
 def _at_power(response: Response, members: Members, p: float, cov: str, misfit: bool) -> Figures:
     return _of_fit(response, members.fit(response, p, cov, misfit), [])
+
+
+def _with_shared_power(
+    responses: Responses, options: Options, cov: str, progress: Setting
+) -> tuple[SharedPower, list[Figures]]:
+    # A trial fit finds the responses that cannot take part.
+    on_trial = (Members((), options, Recording()), 1.5, cov, False)
+    found = responses.map(_attempt, _at_power, *on_trial, progress=progress)
+    members = Members.of(responses, [not math.isnan(x.p) for x in found], options)
+    shared = SharedPower(responses, members, progress)
+    at = (members, shared.point.p, cov, shared.sandwich is not None)
+    of_all: Any = {"se": shared.se, "interval": shared.interval(0.95)}
+    for k, figures in enumerate(responses.map(_attempt, _at_power, *at, progress=progress)):
+        if members.included[k]:
+            found[k] = figures if math.isnan(figures.p) else figures._replace(**of_all)
+    return shared, found
 
 
 def _again(
@@ -132,7 +147,8 @@ def _again(
 
 
 def _interval(response: Response, p: float, options: Options, level: float) -> tuple[float, ...]:
-    return tuple(_profile(response, options).interval(level))
+    found = estimate(response.model().estimable(1.5), options)
+    return tuple(build_profile(found, options).interval(level))
 
 
 def _nothing(response: Response, p: float) -> tuple[float, float]:
@@ -205,7 +221,7 @@ class Profiles:
         from scipy.stats import false_discovery_control
 
         design = self._responses.shared.model.design
-        check_choice("term", term, [name for name in design.terms if name != "Intercept"])
+        check_choice("term", term, design.testable_terms)
         if any(term == penalised.term for penalised in design.penalties):
             raise ValueError(f"{term} has {NO_TEST}")
         df, statistic = self._ask(progress, _score_test, term)
@@ -283,34 +299,15 @@ def profile_many(
     options = Options(method, bounds, None, resolution, adjust)
     check_choice("cov", cov, COVARIANCES)
     Region.of(bounds, None, has_zeros=False)  # bad bounds are no one response's failure
-    caller = sys._getframe(1)
     vectors = {"weights": weights, "offset": offset}
-    context = ChainMap(dict(caller.f_locals), caller.f_globals)
-    responses = Responses(X, Y, data, vectors, link_exponent(link), context)
+    responses = Responses(X, Y, data, vectors, link_exponent(link), callers_variables())
     shared = None
     if not shared_p:
         found = responses.map(_attempt, _own_power, options, cov, progress=progress)
     elif responses.shared.model.design.penalties:
         raise ValueError("shared_p=True cannot be combined with s(), te() or re()")
     else:
-        # A trial fit finds the responses that cannot take part.
-        found = responses.map(
-            _attempt, _at_power, Members((), options), 1.5, cov, False, progress=progress
-        )
-        members = Members.of(responses, [not math.isnan(x.p) for x in found], options)
-        shared = SharedPower(responses, members, progress)
-        at = (members, shared.point.p, cov, shared.sandwich is not None)
-        of_all = {"se": shared.se, "interval": shared.interval(0.95)}
-        found = [
-            first
-            if math.isnan(first.p)
-            else last
-            if math.isnan(last.p)
-            else last._replace(**of_all)
-            for first, last in zip(
-                found, responses.map(_attempt, _at_power, *at, progress=progress), strict=True
-            )
-        ]
+        shared, found = _with_shared_power(responses, options, cov, progress)
 
     names = list(responses.shared.model.design.names)
     columns: Any = Figures._make(zip(*found, strict=True))
@@ -320,10 +317,8 @@ def profile_many(
     )
     counts = Counter(status for status in columns.status if status != OK)
     listed = "; ".join(f"{status} ({n:,})" for status, n in counts.most_common(8))
-    doubts = [f"{counts.total():,} of {len(found):,} responses have a status: {listed}."] * bool(
-        counts
-    )
-    if doubts := doubts + ([] if shared is None else shared.doubts()):
+    doubts = [f"{counts.total():,} of {len(found):,} responses have a status: {listed}."]
+    if doubts := doubts * bool(counts) + ([] if shared is None else shared.doubts()):
         warn([" ".join(doubts)])
     return Profiles(
         responses=responses.names,

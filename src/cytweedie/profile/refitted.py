@@ -13,8 +13,7 @@ from dataclasses import replace
 from cytweedie.errors import ConvergenceError
 from cytweedie.profile.estimate import Estimate, Options, estimate
 from cytweedie.profile.gains import WithGains
-from cytweedie.profile.result import DROP_95
-from cytweedie.profile.search import Likelihood, Region, Search
+from cytweedie.profile.search import DROP_95, Likelihood, Region, Search
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import TIGHT, ProfilePoint
 

@@ -20,6 +20,7 @@ from cytweedie.distribution.recording import Recording
 from cytweedie.errors import check_choice
 from cytweedie.profile import plot
 from cytweedie.profile.likelihood import Sandwich
+from cytweedie.profile.saddlepoint import Saddlepoint
 from cytweedie.profile.search import ANCHORS, ANCHORS_WITHOUT_ZEROS, RIVAL, Search
 from cytweedie.profile.segment import NARROW
 from cytweedie.progress import Setting
@@ -37,7 +38,6 @@ def drop_for(level: float, sandwich: Sandwich | None = None) -> float:
     return sandwich.squares * special.stdtrit(sandwich.degrees_of_freedom, (1 - level) / 2) ** 2 / 2
 
 
-DROP_95 = drop_for(0.95)
 FLAT_SHARE = 0.6  # of the default range of p; a 95% interval this wide says little
 
 
@@ -78,16 +78,6 @@ class PowerTest(NamedTuple):
 
     statistic: float
     pvalue: float
-
-
-@dataclass(frozen=True)
-class Saddlepoint:
-    """How far a saddlepoint profile can be trusted."""
-
-    loglik_error: float  # saddlepoint less exact, at the estimate
-    skewness: float  # the rows' mean of p sqrt(phi) mu^(p/2 - 1); the approximation needs it small
-    exact_p: float
-    rejected: bool  # whether the estimate is outside the exact likelihood's 95% set
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -230,8 +220,9 @@ class Profile:
         since that ratio is itself uncertain. It is the default if "misfit" is among `corrections`,
         and with clusters, within which the rows' scores are then added up.
         """
-        drop = self._drop(level, self._is_robust(robust))
-        if drop == DROP_95 and not self._is_robust_by_default:  # the search has solved it
+        is_robust = self._is_robust(robust)
+        drop = self._drop(level, is_robust)
+        if level == 0.95 and not (is_robust or self._is_robust_by_default):  # the search solved it
             return self._interval_95
         self._search.refine(drop)
         return self._interval_at(drop, level)
@@ -415,9 +406,7 @@ class Profile:
         depth = math.inf if whole else plot.DEPTH * drop
         search.extend(depth if self.resolution or not whole else 0)
         search.fill_in()
-        top = search.best.loglik
-        shown = search.above(top - depth)
-        view = (shown[0][0], shown[-1][1])
+        top, view = search.best.loglik, search.span(depth)
         name = "rounded" if self.resolution else self.method
         label = f"{name}: p = {self.p:.4f}" + ", on the bound" * self.at_boundary
         fitted = np.array([(point.p, point.loglik) for point in search.converged]).T

@@ -120,6 +120,17 @@ class RicherLikelihood(ModelLikelihood):
         quasi = None if self.recording.step else quasi_penalties(self.problem, point)
         return None if quasi is None else replace(self, quasi=quasi)
 
+    def doubts(self) -> list[str]:
+        """With heavy tails, p was covered 90% of the time at 150 claims a level, and 80% at 15."""
+        levels = [len(x.labels) for x in self.problem.design.categories if x.is_random]
+        if self.quasi is None or self.problem.summary.positive > 20 * max(levels):
+            return []
+        return [
+            "The responses have heavy tails, and the random levels have few positive rows each. "
+            "The levels then absorb the largest, so p can be lower than its interval allows. Cap "
+            "the largest responses, or merge levels."
+        ]
+
     def fit_at(self, p: float, known: Sequence[ProfilePoint] = ()) -> ProfilePoint:
         search = self.to_search() if self.has_random_levels and p > LIKE_COUNTS else self
         return super().fit_at(p, known) if search is self else search.fit_at(p, known)
@@ -134,6 +145,7 @@ class RicherLikelihood(ModelLikelihood):
         transform = PowerTransform(self.problem.needs_p_below_2)
         unit = math.sqrt(-transform.derivatives(peak)[1])
         around = [((transform.z(x.p) - transform.z(peak.p)) * unit, x) for x in points]
+        # Nearer fits would magnify their own errors, and further ones the quintic's.
         sides = [x for x in around if -4 < x[0] < -0.5][-1:] + [
             x for x in around if 0.5 < x[0] < 4
         ][:1]

@@ -26,6 +26,8 @@ from cytweedie.solver.trial import EXACT_FIT, LARGEST_LOG_PHI, MAX_STEPS, Bracke
 
 # Differences err by the square of this step, and by the kernel's 1e-10 over that square.
 STEP = 1e-3
+# Steps in two variables that give both slopes and all three second derivatives.
+STENCIL = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1))
 # Below this power the density's spikes are distinct, so phi can have a second, narrow mode where
 # they sit on the recorded values.
 SPIKY_POWER = 1.125
@@ -91,6 +93,19 @@ def typical_steps(likelihood: ModelLikelihood) -> float:
     return math.exp(logs / summary.positive) / recording.step
 
 
+def differences(values: Sequence[Any], h: float, k: float) -> list[Any]:
+    """From values on the `STENCIL`: f_x, f_y, f_xx, f_xy and f_yy."""
+    at, right, left, up, down, above, below = values
+    xx, yy = right + left - 2 * at, up + down - 2 * at
+    xy = (above + below - 2 * at - xx - yy) / 2
+    return [(right - left) / (2 * h), (up - down) / (2 * k), xx / h**2, xy / (h * k), yy / k**2]
+
+
+def power_step(p: float) -> float:
+    """Of a difference in p, which shrinks with the width of the spikes and then with p - 1."""
+    return STEP * min(math.sqrt(p - 1), 10 * (p - 1))
+
+
 class Probe(NamedTuple):
     """Where to sum the log-likelihood."""
 
@@ -105,7 +120,7 @@ class _Peak(NamedTuple):
     means: ProfilePoint
     s: float
     step: float
-    value: float
+    values: list[float]  # at s less STEP, at s, and at s plus STEP
     height: float
     curvature: float
 
@@ -128,15 +143,16 @@ class _Climb(BracketedNewton):
         before, at, after = values
         gradient, curvature = (after - before) / (2 * STEP), (after - 2 * at + before) / STEP**2
         step = -gradient / curvature if curvature < 0 else math.nan
+        # A slope or a fall that is within the sum's own error is none.
         is_level = abs(after - at) + abs(before - at) < 1e-9 * STEP * (1 + abs(at))
         if not math.isfinite(gradient) or (is_level and at < self.highest - 1e-6):
             self.move(1.0, math.nan)  # the law is too narrow for some row, or the peak was passed
             return None
         if is_level or self.high - self.low < STEP / 100:
-            return _Peak(self.means, self.at, 0.0, at, at, 0.0 if is_level else curvature)
+            return _Peak(self.means, self.at, 0.0, values, at, 0.0 if is_level else curvature)
         # What the last step leaves is of third order.
         if abs(gradient) * step**2 <= tolerance and abs(step) < 20 * STEP:
-            return _Peak(self.means, self.at, step, at, at + gradient * step / 2, curvature)
+            return _Peak(self.means, self.at, step, values, at + gradient * step / 2, curvature)
         self.highest = max(self.highest, at)
         self.descents += self.low == -math.inf
         # Newton's steps only creep towards a plateau, so after three they are doubled each time.
@@ -266,7 +282,7 @@ class RoundedDispersion:
         summary, to_raw = self.problem.summary, self.problem.active.to_raw
         # Letting s follow p, as under a change of units, keeps the differences well scaled.
         drift = -summary.log_y.total / summary.positive
-        steps = [STEP * min(math.sqrt(x.means.p - 1), 10 * (x.means.p - 1)) for x in peaks]
+        steps = [power_step(peak.means.p) for peak in peaks]
         probes = [
             Probe(
                 to_raw(peak.means.beta + side * step * peak.means.beta_slope),
@@ -280,15 +296,17 @@ class RoundedDispersion:
         for peak, step, (before, low_corner), (after, high_corner) in zip(
             peaks, steps, sums[::2], sums[1::2], strict=True
         ):
-            corners = low_corner + high_corner - before - after - peak.curvature * STEP**2
-            by_sp = corners / (2 * step * STEP)
+            lower, at, upper = peak.values
+            stencil = (at, upper, lower, after, before, high_corner, low_corner)
+            _, by_p, _, by_sp, by_pp = differences(stencil, STEP, step)
+            # On a plateau the curvature in s is only the error of the differences.
             follow = -by_sp / peak.curvature if peak.curvature < -1e-4 else 0.0
             points.append(
                 replace(
                     peak.means,
                     loglik=peak.height,
-                    slope=(after - before) / (2 * step) + by_sp * peak.step,
-                    curvature=(after - 2 * peak.value + before) / step**2 + by_sp * follow,
+                    slope=by_p + by_sp * peak.step,
+                    curvature=by_pp + by_sp * follow,
                     log_phi=peak.s + peak.step,
                     log_phi_slope=drift + follow,
                 )

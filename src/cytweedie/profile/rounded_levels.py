@@ -22,7 +22,14 @@ from scipy import linalg, optimize, sparse, special
 
 from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.distribution.recording import Recording
-from cytweedie.profile.rounded import SPIKY_POWER, STEP, RoundedDispersion
+from cytweedie.profile.rounded import (
+    SPIKY_POWER,
+    STENCIL,
+    STEP,
+    RoundedDispersion,
+    differences,
+    power_step,
+)
 from cytweedie.profile.rounded_richer import NEARLY_POISSON, log_phi_columns
 from cytweedie.progress import tick
 from cytweedie.solver.problem import Problem
@@ -30,6 +37,7 @@ from cytweedie.solver.solve import Components, ProfilePoint, interpolate
 from cytweedie.solver.sums import LinearPredictor, inverse_link, slices
 from cytweedie.solver.thin_levels import random_terms
 
+# The tests find that these nodes place p to a seventh of its standard error.
 NODES, WEIGHTS = special.roots_hermitenorm(7)
 # In simulations, Laplace's method moves p by about this many standard errors, times a term's
 # thinness, over the square of the typical positive value in steps.
@@ -40,18 +48,8 @@ NEGLIGIBLE, INTOLERABLE = 0.1, 0.5  # the latter takes a 95% interval's coverage
 LIKE_COUNTS = 1.25
 # Of the ordinary fit's variance. The nodes are too far apart for a narrower prior.
 LEAST_VARIANCE = 0.25
-# Steps in two variables that give both slopes and all three second derivatives.
-STENCIL = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1))
 LEVEL = 1e-2  # a curvature that is lost in the errors of such differences
 IMPOSSIBLE = -1e4  # stands for a log-likelihood of -inf, which has no differences
-
-
-def _differences(values: Sequence[Floats], h: float, k: float) -> list[Floats]:
-    """From values on the `STENCIL`: f_x, f_y, f_xx, f_xy and f_yy."""
-    at, right, left, up, down, above, below = values
-    xx, yy = right + left - 2 * at, up + down - 2 * at
-    xy = (above + below - 2 * at - xx - yy) / 2
-    return [(right - left) / (2 * h), (up - down) / (2 * k), xx / h**2, xy / (h * k), yy / k**2]
 
 
 class Levels(NamedTuple):
@@ -150,6 +148,7 @@ class _RowModel(NamedTuple):
         """A row for each node, and a column for each row of the chunk."""
         eta = self.linear.evaluate(chunk.columns, chunk.offset, self.coefficients)
         mu = inverse_link(eta + self.shifts[:, self.codes(chunk)], self.linear.link)
+        # A node beyond the link's range stands for a mean that is all but 0.
         mu = np.where(mu > 0, mu, 1e-10 * mu[len(mu) // 2])
         phi = np.exp(log_phi[0] if self.log_phi is None else log_phi)
         law = (
@@ -182,7 +181,7 @@ def _node_derivatives(
     for part in slices(chunk):
         z, members = log_phi_columns(model.log_phi, part), model.members(part)
         values = [model.logliks(part, z @ gamma + i * STEP, p + j * step) for i, j in STENCIL]
-        by_s, by_p, *bends = _differences(values, STEP, step)
+        by_s, by_p, *bends = differences(values, STEP, step)
         ss, sp, pp = ((x * posterior[:, model.codes(part)]).sum(0) for x in bends)
         of_gamma = sparse.vstack([members.T @ z.multiply(x[:, None]) for x in by_s])
         cross = (z.T @ sp)[:, None]
@@ -263,6 +262,7 @@ class IntegratedFit:
         x, at = max(found, key=lambda pair: pair[1].value)
 
         step, tangent, decrement = at.newton()
+        # Where the differences stall the search, a sixth of a standard error is near enough.
         if not (math.isfinite(at.value) and decrement <= max(gain, 0.03)):
             return replace(means, p=p, failure="the search for phi did not settle")
         x = x + step
@@ -310,7 +310,7 @@ class IntegratedFit:
         for pair in ([0, 1], [1, 2], [2, 0]):
             moves = STEP * np.array(STENCIL) @ np.eye(3)[pair]
             values = [self.levels.log_weights(prior + move) for move in moves]
-            slope, _, own, mixed, _ = _differences(values, STEP, STEP)
+            slope, _, own, mixed, _ = differences(values, STEP, STEP)
             scores[:, pair[0]] = slope.ravel()
             hessian[pair[0], pair] = hessian[pair, pair[0]] = (
                 np.vdot(own, posterior),
@@ -326,8 +326,7 @@ class IntegratedFit:
         values, posterior = special.logsumexp(joint, axis=0), special.softmax(joint, axis=0)
         if not np.isfinite(values).all():
             return _Expansion(-math.inf, sparse.csr_array(np.ones((1, size))), -np.eye(size))
-        step = STEP * min(math.sqrt(p - 1), 10 * (p - 1))
-        sums = self.merged.reduce(_node_derivatives, *args, step, posterior)
+        sums = self.merged.reduce(_node_derivatives, *args, power_step(p), posterior)
         tick()
         kept = np.append([0] if own is None else own.active.raw, sums.shape[1] - 1)
         of_prior, bends = self._prior_derivatives(x[:3], posterior)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -20,9 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from cytweedie._kernels import passes
 from cytweedie._kernels.messages import Request
-from cytweedie.data.chunk import Chunk, Floats, Rows
+from cytweedie.data.chunk import Chunk, Floats, MemoryRows, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.rounded import SPIKY_POWER, STEP, RoundedDispersion, log_variances
 from cytweedie.progress import tick
@@ -30,6 +30,7 @@ from cytweedie.solver.arrowhead import ArrowheadMatrix
 from cytweedie.solver.joint import Goal, JointTrial, theta_with_slope
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.solve import (
+    ONLY_A_START,
     Components,
     ProfilePoint,
     WorkingDispersion,
@@ -84,15 +85,28 @@ def log_phi_columns(log_phi: LinearPredictor | None, chunk: Chunk) -> Any:
     return log_phi.matrix(chunk.dispersion)
 
 
-def _bordered(z: Any, total: float, scores: Floats, weights: Floats) -> Floats:
-    """[[Z' weights Z, Z' scores], [0, total]], which adds up over chunks."""
-    sums = np.zeros((z.shape[1] + 1,) * 2)
-    sums[:-1, :-1] = (z.T @ z.multiply(weights[:, None])).toarray()
-    sums[:-1, -1], sums[-1, -1] = z.T @ scores, total
-    return sums
+@dataclass(frozen=True)
+class _Sums:
+    """A log-likelihood, with the normal equations of a regression on Z. Those of chunks add up."""
+
+    loglik: float
+    scores: Floats
+    information: Floats
+    by_leverage: float = 0.0  # the sum of leverage times working log phi
+
+    @staticmethod
+    def of(z: Any, loglik: float, scores: Floats, weights: Floats) -> _Sums:
+        return _Sums(loglik, z.T @ scores, (z.T @ z.multiply(weights[:, None])).toarray())
+
+    def __add__(self, other: _Sums) -> _Sums:
+        return _Sums(*map(operator.add, vars(self).values(), vars(other).values()))
+
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(x).all() for x in vars(self).values())
 
 
-def _latent_sums(chunk: Chunk, model: _RowModel, gamma: Floats, shares: Floats) -> Floats:
+def _latent_sums(chunk: Chunk, model: _RowModel, gamma: Floats, shares: Floats) -> _Sums:
     """The likelihood in gamma, adjusted as in `RoundedDispersion` by each row's Z `shares`."""
     sums = []
     for part in slices(chunk):
@@ -101,17 +115,14 @@ def _latent_sums(chunk: Chunk, model: _RowModel, gamma: Floats, shares: Floats) 
         counts = 1.0 if part.frequencies is None else part.frequencies
         before, at, after = (logliks + z @ shares / 2 * working) * counts
         slopes, bends = (after - before) / (2 * STEP), (2 * at - after - before) / STEP**2
-        sums.append(_bordered(z, at.sum(), slopes, bends))
-    return np.sum(sums, axis=0)
+        sums.append(_Sums.of(z, at.sum(), slopes, bends))
+    return functools.reduce(operator.add, sums)
 
 
-def _working_sums(
-    chunk: Chunk, model: _RowModel, gamma: Floats, leverages: list[Request]
-) -> Floats:
+def _working_sums(chunk: Chunk, model: _RowModel, gamma: Floats, leverages: list[Request]) -> _Sums:
     """The log-likelihood, and the regression of the rows' working log phi on Z.
 
-    Its weights are the rows' information on their means. The last row begins with the sum of
-    leverage times working log phi.
+    Its weights are the rows' information on their means.
     """
     sums, linear = [], model.linear
     for part in slices(chunk):
@@ -119,12 +130,12 @@ def _working_sums(
         logliks, working = model.terms(part, mu, z @ gamma)
         counts = np.ones(len(mu)) if part.frequencies is None else part.frequencies
         weights = counts * mu ** (2 - model.p) * (1.0 if part.weights is None else part.weights)
-        sums.append(_bordered(z, float(logliks @ counts), weights * working, weights))
-        for leverage in leverages:  # the sum of leverages is linear in the frequencies
-            marked = replace(part, frequencies=counts * working)
-            where = (linear.layout, linear.centres, linear.link)
-            sums[-1][-1, 0] += passes.add_sums(marked, *where, [leverage], model.log_phi)[0]
-    return np.sum(sums, axis=0)
+        sums.append(_Sums.of(z, float(logliks @ counts), weights * working, weights))
+        if leverages:  # their sum is linear in the frequencies
+            marked = MemoryRows([replace(part, frequencies=counts * working)])
+            total = sum(x.total for x in linear.add_up(marked, leverages, model.log_phi))
+            sums[-1] = replace(sums[-1], by_leverage=total)
+    return functools.reduce(operator.add, sums)
 
 
 @dataclass(frozen=True)
@@ -174,7 +185,7 @@ class RoundedJointFit:
         problem, constant = self.problem, self.problem.log_phi.constant
         rho = np.log(problem.middling_lambdas(p))
         settled = problem.settled(np.concatenate([0 * constant, rho]))
-        (point,) = fit_powers(settled, [p], [], None, 1e-2)
+        (point,) = fit_powers(settled, [p], [], None, ONLY_A_START)
         if point.failure or not point.pearson > 0:
             raise _Unsettled(point.failure or "the means equal the responses")
         log_phi = math.log(point.pearson / problem.summary.count)
@@ -196,10 +207,12 @@ class RoundedJointFit:
             if last is not None and rounds == 1:
                 contraction.append(form.length(change) / form.length(last[0]))
             share = min(max(10 * max(contraction, default=1), 0.01), 1)
+            # With an information of 2,500 on log phi, this change would gain the tolerance.
             if share * form.length(change) < math.sqrt(tolerance) / 50:
                 return point, new
             state = new
             if last is not None and (gap := change - last[0]).any():
+                # The secant may triple the step, or cut it to a tenth.
                 share = min(max(float(gap @ change) / float(gap @ gap), -2), 0.9)
                 state = new._replace(working=new.working - share * (new.working - last[1]))
             last = (change, new.working)
@@ -232,13 +245,13 @@ class RoundedJointFit:
             )
 
         sums = self.merged.reduce(_working_sums, model, form.to_raw(gamma), leverages)
-        if not np.isfinite(sums).all():
+        if not sums.is_finite:
             raise _Unsettled("the likelihood overflows")
-        loglik, (score, information) = float(sums[-1, -1]), self._active(sums)
+        loglik, (score, information) = float(sums.loglik), self._active(sums)
         working, criterion = linalg.lstsq(information, score)[0], loglik
         if self.restricted:
             # The determinant depends on the rows' dispersions in proportion to their leverages.
-            working += (sums[-1, 0] - trial.leverages @ working) / edf * form.constant
+            working += (sums.by_leverage - trial.leverages @ working) / edf * form.constant
             criterion += means.loglik - means.components.loglik
             criterion += float(trial.leverages @ (working - state.working)) / 2
         theta = np.concatenate([gamma, means.components.theta[q:]])
@@ -251,10 +264,10 @@ class RoundedJointFit:
         )
         return point, _State(means.beta, theta, working)
 
-    def _active(self, sums: Floats) -> tuple[Floats, Floats]:
+    def _active(self, sums: _Sums) -> tuple[Floats, Floats]:
         own = self.problem.dispersion
         raw = np.zeros(1, np.intp) if own is None else own.active.raw
-        return sums[raw, -1], sums[np.ix_(raw, raw)]
+        return sums.scores[raw], sums.information[np.ix_(raw, raw)]
 
     def _one_phi(
         self, means: ProfilePoint, start: float, edf: float, tolerance: float
@@ -278,10 +291,10 @@ class RoundedJointFit:
         def expansion(gamma: tuple[float, ...]) -> tuple[float, Floats, Floats]:
             sums = self.merged.reduce(_latent_sums, model, form.to_raw(np.array(gamma)), shares)
             tick()
-            if not np.isfinite(sums).all():
+            if not sums.is_finite:
                 return math.inf, np.ones(len(gamma)), np.eye(len(gamma))
             score, information = self._active(sums)
-            return -sums[-1, -1], -score, information
+            return -sums.loglik, -score, information
 
         found = optimize.minimize(
             lambda gamma: expansion(tuple(gamma))[:2],
@@ -293,6 +306,7 @@ class RoundedJointFit:
         )
         _, gradient, information = expansion(tuple(found.x))
         covariance = ArrowheadMatrix(information, np.empty((0, len(start))), np.empty(0)).inverse()
+        # At a maximum Newton's step is far under 1% of phi. Towards a plateau it never shrinks.
         if covariance is None or not form.length(covariance @ gradient) < 0.01:
             raise _Unsettled(
                 "phi runs to 0 for some rows, whose values vary no more than rounding alone "

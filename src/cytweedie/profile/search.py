@@ -20,17 +20,18 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from cytweedie.data.chunk import Floats
 from cytweedie.errors import ConvergenceError
 from cytweedie.profile.segment import JUMP, NARROW, HermiteSegment, PowerTransform
-from cytweedie.solver.solve import LOOSE, TIGHT, ProfilePoint, converged
+from cytweedie.solver.solve import LOOSE, MIDDLE_POWER, TIGHT, ProfilePoint, converged
 
 # Closer together near 1, where the profile changes on the scale of p - 1.
 ANCHORS = (1.01, 1.03, 1.1, 1.25, 1.42, 1.6, 1.8, 1.99)
 ANCHORS_WITHOUT_ZEROS = (*ANCHORS[:-1], 2.0, 2.3, 2.6, 3.0, 3.5, 4.0, 5.0, 6.0, 7.0, 8.5, 10.0)
 
+DROP_95 = float(special.ndtri(0.025)) ** 2 / 2  # below the maximum, where a 95% interval ends
 # In log-likelihood units. A peak RIVAL below the best is reported (it is inside the 99.9% set),
 # and one WELL_BELOW it (a likelihood ratio of 1e-11) is ignored, as is the curve beyond.
 RIVAL = 5.414
@@ -105,7 +106,7 @@ class Region:
             )
         if not all(low <= p <= high for p in given):
             raise ValueError(f"grid must lie within bounds, from {low} to {high}")
-        if not given:
+        if not given:  # an anchor beside an end would only repeat its fit
             given = [p for p in anchors if low + 0.005 < p < high - 0.005] or [(low + high) / 2]
         powers = tuple(sorted({low, *given, high}))
         return Region(low, high, powers, has_zeros, powers)
@@ -165,7 +166,7 @@ class Search:
         """Evaluate the region's first powers."""
         powers = list(self.region.first)
         if sketch is not None:
-            (middle,) = self.add([min(powers, key=lambda p: abs(p - 1.55))], LOOSE)
+            (middle,) = self.add([min(powers, key=lambda p: abs(p - MIDDLE_POWER))], LOOSE)
             far = [p for p in powers if not middle.failure and self._seems_far(middle, p)]
             sketches = [point for point in sketch(far, middle) if not point.failure]
             self._ceilings = {x.p: x.loglik for x in sketches if math.isnan(x.slope)}
@@ -369,6 +370,15 @@ class Search:
         ends.sort()
         return list(zip(ends[::2], ends[1::2], strict=True))
 
+    def span(self, drop: float) -> tuple[float, float]:
+        """The lowest and the highest power at which the profile is within `drop` of its best."""
+        pieces = self.above(self.best.loglik - drop)
+        return pieces[0][0], pieces[-1][1]
+
+    def is_blocked(self, point: ProfilePoint) -> bool:
+        """Whether it is an edge because the fits beyond it failed."""
+        return self.region.low < point.p < self.region.high and self.is_edge(point)
+
     def is_edge(self, point: ProfilePoint) -> bool:
         """Whether the profile does not fall beyond this point, with nothing evaluated there."""
         k = bisect.bisect_left(self.points, point.p, key=lambda other: other.p)
@@ -407,6 +417,7 @@ class Search:
         """Fit far down the curve, closely where an interval could end; then drop the rows."""
         self.fill_in()
         self.extend(3 * WELL_BELOW)
+        # Three halvings bring a usual gap between anchors to about the width below.
         for _ in range(3 if self.likelihood is not None else 0):
             floor = self.best.loglik - 2 * WELL_BELOW
             high = [x for x in self.segments if max(x.left.loglik, x.right.loglik) > floor]

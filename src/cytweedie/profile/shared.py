@@ -23,23 +23,21 @@ from cytweedie.profile.estimate import (
     can_adjust,
     choose_likelihood,
     doubts_about_recording,
-    is_misfit,
 )
 from cytweedie.profile.likelihood import ModelLikelihood, Sandwich
 from cytweedie.profile.responses import Response, Responses
-from cytweedie.profile.result import DROP_95, drop_for
+from cytweedie.profile.result import drop_for
 from cytweedie.profile.rounded import RoundedLikelihood
-from cytweedie.profile.search import MATERIAL, ROUGH_PRECISION, Region, Search
+from cytweedie.profile.search import DROP_95, MATERIAL, ROUGH_PRECISION, Region, Search
 from cytweedie.progress import Setting
-from cytweedie.results.build import EXACT_VALUES, build_fit
 from cytweedie.results.fit import Fit
 from cytweedie.solver.solve import LOOSE, TIGHT, ProfilePoint, converged
 
 NO_COEFFICIENTS = np.empty(0)
 POOLED_VALUES = 100_000  # far more than any step needs to show itself
-TYPICAL_BIAS = 0.6  # of one response's score; simulations gave up to this, from 8 rows to 200
+TYPICAL_BIAS = 0.6  # of one response's score; simulations of 8 and of 20 rows gave up to this
 FEWEST_DRAWS = 2000  # in all, where that takes no more than 20 of each response
-MOST_MEASUREMENTS = 4  # of the bias; each leaves about a fifth of the last one's error
+MOST_MEASUREMENTS = 4  # of the bias; in one traced case, each left a third of the last's error
 ENOUGH_VALUES = 20  # so many are all even, say, by chance once in a million
 
 
@@ -52,10 +50,11 @@ def _some_values(response: Response, included: Sequence[bool], most: int) -> Chu
 
 
 def _is_on_grid(chunk: Chunk, recording: Recording) -> bool:
+    """Unlike recognition, this allows no traces, or a response in smaller units would pass."""
     if not recording.step:
         return False
     steps = chunk.y / recording.steps(chunk.weights)
-    leeway = 0.01 + recording.precision / recording.step / 2
+    leeway = 0.01 + recording.precision / recording.step / 2  # chance meets it once in fifty
     return bool(np.abs(steps - np.rint(steps)).max() <= leeway)
 
 
@@ -65,7 +64,7 @@ class Members:
 
     included: Sequence[bool]
     options: Options
-    recording: Recording = EXACT_VALUES  # of all the responses together
+    recording: Recording  # of all the responses together
 
     @staticmethod
     def of(responses: Responses, included: Sequence[bool], options: Options) -> Members:
@@ -144,16 +143,9 @@ class Members:
 
     def fit(self, response: Response, p: float, cov: str, misfit: bool = False) -> Fit:
         likelihood = self.likelihood(response)
-        point = converged(*likelihood.maximise([p], [], TIGHT))
-        plain = converged(*replace(likelihood, adjusted=False).maximise([p], [point], TIGHT))
-        return build_fit(
-            likelihood.problem,
-            replace(point, loglik=plain.loglik),
-            likelihood.method,
-            cov,
-            recording=likelihood.recording,
-            corrections=(*likelihood.corrections, *["misfit"] * misfit),
-        )
+        point = likelihood.fit_at(p)
+        point = replace(point, loglik=likelihood.unadjusted_loglik(point))
+        return likelihood.build_fit(point, cov, (*likelihood.corrections, *["misfit"] * misfit))
 
 
 class SharedPower:
@@ -165,8 +157,10 @@ class SharedPower:
         self.responses, self.members, self.progress = responses, members, progress
         n_rows, n_positive = np.sum(responses.map(self.members.counts), axis=0)
         region = Region.of(members.options.bounds, None, n_positive < n_rows, from_middle=True)
-        self.bias, self.weight = 0.0, 1.0  # of the summed score; and less for that bias's own error
+        self.bias = 0.0  # of the summed score
+        self.weight = 1.0  # of the profile, which is lowered to allow for that bias's own error
         self._sums: dict[float, Floats] = {}
+        self._failures: dict[float, str] = {}
         if members.options.adjust and members.options.method != "saddlepoint":
             self._measure_bias(region, n_positive)
         self.search = Search(self, region).run(DROP_95)
@@ -176,13 +170,14 @@ class SharedPower:
             self.se = (-point.curvature) ** -0.5
             each = responses.map(members.sandwich, point.p, point.curvature / self.weight)
             sandwich = functools.reduce(Sandwich.merge, each)
-            self.sandwich = sandwich if is_misfit(sandwich, n_positive, point.p) else None
+            self.sandwich = sandwich if sandwich.shows_misfit(n_positive, point.p) else None
 
     def _measure_bias(self, region: Region, n_positive: float) -> None:
         """At the maximum that the scan predicts, and again where the correction moves it."""
         n_responses, before = sum(self.members.included), math.nan
         for _ in range(MOST_MEASUREMENTS):
             p, information = Search(self, region).scan().predicted_maximum()
+            # The bias changes little over a standard error, or over a hundredth.
             if abs(p - before) ** 2 * information < 1 or abs(p - before) < 0.01:
                 return
             if TYPICAL_BIAS * n_responses < MATERIAL / 2 * math.sqrt(information):
@@ -203,27 +198,30 @@ class SharedPower:
         if new := [p for p in powers if p not in self._sums or tolerance < LOOSE]:
             each = self.responses.map(self.members.profile, new, tolerance, progress=self.progress)
             self._sums.update(zip(new, np.sum(each, axis=0), strict=True))
+            for number, k in np.argwhere(np.isnan(each)[:, :, 0]):
+                self._failures[new[k]] = f"response {self.responses.names[number]!r} has no fit"
         points = []
         for p in powers:
             tilted = self.weight * (self._sums[p] - (self.bias * p, self.bias, 0))
             sums = dict(zip(("loglik", "slope", "curvature"), tilted.tolist(), strict=True))
-            failure = "some response has no fit" if math.isnan(sums["loglik"]) else None
+            failure = self._failures[p] if math.isnan(sums["loglik"]) else None
             points.append(ProfilePoint(p, NO_COEFFICIENTS, NO_COEFFICIENTS, failure, **sums))
         return points
 
     def interval(self, level: float) -> tuple[float, float]:
         drop = drop_for(level, self.sandwich)
         self.search.refine(drop)
-        pieces = self.search.above(self.search.best.loglik - drop)
-        return pieces[0][0], pieces[-1][1]
+        return self.search.span(drop)
 
     def doubts(self) -> list[str]:
         edges = {self.search.converged[0].p, self.search.converged[-1].p}
         ends = edges.intersection(self.interval(0.95))
         cuts = [f"The 95% interval for the shared p is cut off at {p:g}." for p in sorted(ends)]
-        return cuts + doubts_about_recording(self.members.recording, self.point.p, self._search_at)
+        return cuts + doubts_about_recording(
+            self.members.recording, self.point.p, self._search_with
+        )
 
-    def _search_at(self, step: float) -> Search:
-        options = replace(self.members.options, resolution=step)
+    def _search_with(self, resolution: float) -> Search:
+        options = replace(self.members.options, resolution=resolution)
         members = Members.of(self.responses, self.members.included, options)
         return SharedPower(self.responses, members, self.progress).search

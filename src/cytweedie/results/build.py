@@ -23,7 +23,6 @@ from cytweedie.solver.trial import EXACT_FIT
 
 COVARIANCES = ("pearson", "ml", "robust")
 SANDWICHES = {"robust": (Sum.SQUARED_SCORE, Sum.OBSERVED), "cluster": (Sum.OBSERVED,)}
-EXACT_VALUES = Recording()
 # Shares of a deviance's natural size. Residuals below the first are rounding error, and no
 # response that can be zero is as precise as the second, a millionth of its mean.
 ROUNDING, IMPLAUSIBLE = 1e-25, 1e-12
@@ -34,11 +33,11 @@ def build_fit(
     problem: Problem,
     point: ProfilePoint,
     method: str,
-    cov: str = "pearson",
+    recording: Recording,
+    cov: str,
+    corrections: tuple[str, ...],
     ridge: float = 0.0,
     p_estimated: bool = False,
-    recording: Recording = EXACT_VALUES,
-    corrections: tuple[str, ...] = (),
 ) -> Fit:
     """One more pass at the maximum, for the deviance and the covariance."""
     linear, active, summary, p = problem.linear, problem.active, problem.summary, point.p

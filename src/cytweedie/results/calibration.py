@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from cytweedie.data.chunk import Floats
-from cytweedie.data.pairing import is_dask
 from cytweedie.design.tables import Categorical
 from cytweedie.display import Table
 from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.types import Seed
 from cytweedie.results import plots
-from cytweedie.results.groups import GroupSums, read_key, split_keys, summing
-from cytweedie.results.prediction import Parameters, Predictor
+from cytweedie.results.groups import GroupSums, read_key, summing_by
+from cytweedie.results.prediction import NewRows, Parameters, Predictor, summing
 
 # Deciles come from a histogram of the predictions, cut to the first many bits, and then from one
 # that has the second many around each decile. Predictions that agree to those count as tied.
@@ -90,11 +89,9 @@ def _sums(deciles: Floats | None, rows: Predictor, y: Any, *keys: Any) -> GroupS
     return GroupSums.of(by, np.column_stack(means + zeros))
 
 
-def calibration(fit: Parameters, X: Any, y: Any, by: Any, *vectors: Any) -> Calibration:
-    X = X if is_dask(X) else fit.coefficients.design.materialise(X)
-    names, keys = split_keys(X, by)
-    add_up = summing(fit, X, *vectors, y, *keys)
-    groups = add_up(partial(_sums, None if keys else _deciles(add_up))).in_order()
+def calibration(fit: Parameters, new: NewRows, y: Any, by: Any) -> Calibration:
+    names, add_up = summing_by(fit, new, by, y)
+    groups = add_up(partial(_sums, None if names else _deciles(add_up))).in_order()
     if not groups.keys:
         raise ValueError("there are no rows to check: the data is empty, or every weight is zero")
     sums = groups.sums.toarray().T
@@ -125,12 +122,9 @@ def _observations(rows: Predictor, y: Any) -> list[Floats]:
     return [rows.observations(y)]
 
 
-def quantile_residuals(fit: Parameters, X: Any, y: Any, rng: Seed, *vectors: Any) -> Floats:
+def quantile_residuals(fit: Parameters, new: NewRows, y: Any, rng: Seed) -> Floats:
     """One for each repeat of a row. A fraction of a repeat is its chance of being drawn."""
-    table, rng = (
-        np.concatenate(summing(fit, X, *vectors, y)(_observations)),
-        np.random.default_rng(rng),
-    )
+    table, rng = np.concatenate(summing(fit, new, y)(_observations)), np.random.default_rng(rng)
     repeats = table[:, -1]
     if (repeats != 1).any():
         repeats = repeats * min(1, max(MOST_REPEATS, len(table)) / repeats.sum())

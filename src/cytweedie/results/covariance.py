@@ -283,14 +283,26 @@ def standard_errors(coefficients: CoefficientMap, covariance: Covariance) -> Flo
     return np.sqrt(np.fmax(to_user(to_user(inner.corner).T).diagonal(), 0))
 
 
-def notes(coefficients: CoefficientMap, covariance: Covariance) -> list[str]:
+def notes(coefficients: CoefficientMap, covariance: Covariance | None = None) -> list[str]:
     """On each coefficient that has no estimate, or no error."""
-    found = coefficients.notes()
-    if covariance.shortfall is not None:
+    found, names = [], coefficients.design.names
+    if coefficients.separated:
+        infinite = listing([names[k] for k in sorted(coefficients.limits)])
+        found.append(
+            f"Every response is zero for {listing(coefficients.separated)}, so the mean there is "
+            f"0, and there is no finite estimate of {infinite}. All else is as if those rows were "
+            "absent, except that AIC and BIC count them and their coefficients."
+        )
+    if len(coefficients.positions) < len(names) and (aliased := coefficients.aliased):
+        found.append(
+            "These coefficients are aliased (collinear with others, or without rows) and are NaN: "
+            f"{listing(aliased)}."
+        )
+    if covariance is not None and covariance.shortfall is not None:
         unknown = np.flatnonzero(np.isnan(standard_errors(coefficients, covariance)))
-        if names := [coefficients.design.names[k] for k in unknown]:
+        if len(unknown):
             found.append(
-                f"The standard errors of {listing(names)} are NaN: {TOO_FEW_CLUSTERS}. In place "
-                "of a fixed effect for each cluster, use re()."
+                f"The standard errors of {listing([names[k] for k in unknown])} are NaN: "
+                f"{TOO_FEW_CLUSTERS}. In place of a fixed effect for each cluster, use re()."
             )
     return found

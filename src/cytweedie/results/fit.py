@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cytweedie.data.chunk import Floats
-from cytweedie.data.pairing import column, is_dask
+from cytweedie.data.pairing import column
 from cytweedie.design import MAX_COEFFICIENTS
 from cytweedie.display import Summary, Table
 from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Result, Seed
+from cytweedie.errors import check_choice
 from cytweedie.results import storage, tables
 from cytweedie.results.covariance import Covariance, normal_score, notes, standard_errors
-from cytweedie.results.prediction import Parameters, Predictor
+from cytweedie.results.prediction import NewRows, Parameters, Predictor, ask
 from cytweedie.results.tables import TermEstimate
 from cytweedie.results.zero_means import ZeroGroups
 from cytweedie.solver.coefficients import CoefficientMap
@@ -299,30 +300,29 @@ class Fit:
 
     def predict(self, X: Any, *, offset: Any = None) -> Result:
         """The mean of each new row."""
-        return self._ask(Predictor.mean, X, offset)
+        return ask(self._parameters, Predictor.mean, NewRows(X, offset))
 
     def predict_interval(self, X: Any, *, offset: Any = None, level: float = 0.95) -> Result:
         """A confidence interval for each mean, as (low, high). It holds p fixed.
 
         For a mean of 0 it runs from 0 to the likelihood ratio's upper limit.
         """
-        ends = self._ask(partial(Predictor.interval, z=normal_score(level)), X, offset, n_outputs=2)
+        question = partial(Predictor.interval, z=normal_score(level))
+        ends = ask(self._parameters, question, NewRows(X, offset), n_outputs=2)
         return column(ends, 0), column(ends, 1)
 
     def predict_zero(
         self, X: Any, *, offset: Any = None, weights: Any = None, dispersion: Any = None
     ) -> Result:
         """P(Y = 0) for each new row."""
-        return self._ask(Predictor.zero, X, offset, self._weights(weights), self._Z(dispersion))
+        return ask(self._parameters, Predictor.zero, self._new(X, offset, weights, dispersion))
 
     def predict_quantile(
         self, X: Any, q: Any, *, offset: Any = None, weights: Any = None, dispersion: Any = None
     ) -> Result:
         """The q-quantile of each new row's response; a list of q gives a column for each."""
-        question = partial(Predictor.quantile, q=q)
-        found = self._ask(
-            question, X, offset, self._weights(weights), self._Z(dispersion), n_outputs=np.size(q)
-        )
+        new = self._new(X, offset, weights, dispersion)
+        found = ask(self._parameters, partial(Predictor.quantile, q=q), new, n_outputs=np.size(q))
         return _as_columns(found) if np.ndim(q) else found
 
     def distribution(
@@ -337,14 +337,8 @@ class Fit:
         >>> fit.distribution([0, 1]).limited_mean(2).round(2)
         array([0.69, 1.38])
         """
-        rows = self._ask(
-            Predictor.parameters,
-            X,
-            offset,
-            self._weights(weights),
-            self._Z(dispersion),
-            n_outputs=3,
-        )
+        new = self._new(X, offset, weights, dispersion)
+        rows = ask(self._parameters, Predictor.parameters, new, n_outputs=3)
         mu, phi, steps = (column(rows, k) for k in range(3))
         return Tweedie(mu, phi, self.p, steps if self.resolution else 0)._like(self.recording)
 
@@ -375,8 +369,8 @@ class Fit:
         """
         from cytweedie.results.groups import totals
 
-        vectors = self._for_sums(offset, weights, frequencies, dispersion)
-        return totals(self._parameters, X, by, *vectors)
+        new = self._repeated(self._new(X, offset, weights, dispersion), frequencies)
+        return totals(self._parameters, new, by)
 
     def calibration(
         self,
@@ -397,8 +391,8 @@ class Fit:
         from cytweedie.results.calibration import calibration
 
         y = self._coefficients.design.response if y is None else y
-        vectors = self._for_sums(offset, weights, frequencies, dispersion)
-        return calibration(self._parameters, X, y, by, *vectors)
+        new = self._repeated(self._new(X, offset, weights, dispersion), frequencies)
+        return calibration(self._parameters, new, y, by)
 
     def simulate(
         self,
@@ -418,7 +412,7 @@ class Fit:
         """
         if not (size is None or (isinstance(size, Integral) and size > 0)):
             raise ValueError(f"size must be a positive whole number of simulations, not {size!r}")
-        weights, rng = self._weights(weights), np.random.default_rng(rng)
+        new, rng = self._new(X, offset, weights, dispersion), np.random.default_rng(rng)
         errors = self._covariance.draw(size or 1, rng) if uncertainty else None
         effects = None
         if uncertainty and self.random_sd:
@@ -427,9 +421,7 @@ class Fit:
             shape = (size or 1, len(self._coefficients.design.categories))
             effects = partial(draw_effects, seeds=rng.integers(1 << 64, size=shape, dtype="u8"))
         question = partial(Predictor.simulate, size=size, errors=errors, effects=effects)
-        draws = self._ask(
-            question, X, offset, weights, self._Z(dispersion), n_outputs=size or 1, rng=rng
-        )
+        draws = ask(self._parameters, question, new, n_outputs=size or 1, rng=rng)
         return draws if size is None else _as_columns(draws)
 
     def residuals(
@@ -447,15 +439,16 @@ class Fit:
 
         Without `y`, the model's response is taken from `X`.
         """
-        if kind not in RESIDUALS:
-            raise ValueError(f"kind must be one of {list(RESIDUALS)}, not {kind!r}")
+        check_choice("kind", kind, RESIDUALS)
         design = self._coefficients.design
         y = design.response if y is None else y
         if kind != "response" or design.weights_name is not None:
             weights = self._weights(weights)
-        Z = None if kind == "response" and dispersion is None else self._Z(dispersion)
+        if kind != "response" or dispersion is not None:
+            design.check_dispersion(dispersion)
         question = partial(Predictor.residuals, kind=kind)
-        return self._ask(question, X, offset, weights, Z, y, rng=np.random.default_rng(rng))
+        new = NewRows(X, offset, weights, dispersion)
+        return ask(self._parameters, question, new, y, rng=np.random.default_rng(rng))
 
     def plot_qq(
         self,
@@ -477,8 +470,8 @@ class Fit:
         from cytweedie.results.plots import quantile_quantile
 
         y = self._coefficients.design.response if y is None else y
-        vectors = self._for_sums(offset, weights, frequencies, dispersion)
-        return quantile_quantile(quantile_residuals(self._parameters, X, y, rng, *vectors), ax)
+        new = self._repeated(self._new(X, offset, weights, dispersion), frequencies)
+        return quantile_quantile(quantile_residuals(self._parameters, new, y, rng), ax)
 
     def design(self, X: Any, *, sparse: bool = False) -> Any:
         """The design matrix of new rows in memory, with a column for each of `names`."""
@@ -504,8 +497,13 @@ class Fit:
             )
         return design.weights_name if weights is None else weights
 
-    def _for_sums(self, offset: Any, weights: Any, frequencies: Any, Z: Any) -> tuple[Any, ...]:
-        """The vectors in the order that `Predictor` takes them."""
+    def _new(self, X: Any, offset: Any, weights: Any, dispersion: Any) -> NewRows:
+        """With all that their distributions need."""
+        new = NewRows(X, offset, self._weights(weights), dispersion)
+        self._coefficients.design.check_dispersion(dispersion)
+        return new
+
+    def _repeated(self, new: NewRows, frequencies: Any) -> NewRows:
         design = self._coefficients.design
         frequencies = design.frequencies_name if frequencies is None else frequencies
         if frequencies is None and design.has_frequencies:
@@ -513,11 +511,7 @@ class Fit:
                 "the model was fitted with frequencies, so new rows need frequencies= to be added "
                 "up; pass frequencies=1 to count each row once"
             )
-        return offset, self._weights(weights), self._Z(Z), frequencies
-
-    def _Z(self, dispersion: Any) -> Any:
-        self._coefficients.design.check_dispersion(dispersion)
-        return dispersion
+        return new._replace(frequencies=frequencies)
 
     @cached_property
     def _parameters(self) -> Parameters:
@@ -533,44 +527,12 @@ class Fit:
             *estimates, self.p, phi, self.recording, inflation, self.dispersion, random
         )
 
-    def _ask(
-        self,
-        question: Any,
-        X: Any,
-        *vectors: Any,
-        n_outputs: int = 1,
-        rng: np.random.Generator | None = None,
-    ) -> Result:
-        """`vectors` are the offset, the weights, log phi's covariates, and the question's."""
-        if not any(map(is_dask, (X, *vectors))):
-            return _answer(self._parameters, question, rng, 0, X, *vectors)
-        from cytweedie.data.dask_rows import map_partitions
-
-        seed = None if rng is None else int(rng.integers(1 << 63))
-        answer = partial(_answer, self._parameters, question, seed)
-        return map_partitions(answer, X, *vectors, n_outputs=n_outputs)
-
 
 def _as_columns(result: Result) -> Result:
     """On Dask a single column comes as a vector."""
     if result.ndim == 2:
         return result
     return result.to_frame() if hasattr(result, "to_frame") else result[:, None]
-
-
-def _answer(
-    fit: Parameters,
-    question: Any,
-    rng: np.random.Generator | int | None,
-    part: int,
-    X: Any,
-    *vectors: Any,
-) -> Floats:
-    rows = Predictor(fit, X, *vectors[:3])
-    if rng is None:
-        return rows.spread(question(rows))
-    generator = np.random.default_rng([rng, part]) if isinstance(rng, int) else rng
-    return rows.spread(question(rows, *vectors[3:], rng=generator))
 
 
 def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Fit:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from cytweedie.design.tables import (
 from cytweedie.display import Table
 from cytweedie.errors import warn
 from cytweedie.results.covariance import TOO_FEW_CLUSTERS
-from cytweedie.results.prediction import Parameters, Predictor
+from cytweedie.results.prediction import NewRows, Parameters, Predictor, summing
 
 
 @dataclass(frozen=True)
@@ -133,21 +132,13 @@ def read_key(rows: Predictor, key: Any) -> Categorical:
     return levels
 
 
-def summing(fit: Parameters, X: Any, *vectors: Any) -> Callable[..., Any]:
-    """A function that adds up `question(rows, *others)` over all the rows, at each call.
-
-    `vectors` are the offset, the weights, the covariates of log phi, the frequencies, and others.
-    """
-    if not any(map(is_dask, (X, *vectors))):
-        rows = Predictor(fit, X, *vectors[:4])
-        return lambda question: question(rows, *vectors[4:])
-    from cytweedie.data.dask_rows import reduce_partitions
-
-    return lambda question: reduce_partitions(partial(_of_partition, fit, question), X, *vectors)
-
-
-def _of_partition(fit: Parameters, question: Any, _: int, X: Any, *vectors: Any) -> Any:
-    return question(Predictor(fit, X, *vectors[:4]), *vectors[4:])
+def summing_by(
+    fit: Parameters, new: NewRows, by: Any, *vectors: Any
+) -> tuple[list[str], Callable[..., Any]]:
+    """The groupings' names, and `summing` with their keys after the vectors."""
+    X = new.X if is_dask(new.X) else fit.coefficients.design.materialise(new.X)
+    names, keys = split_keys(X, by)
+    return names, summing(fit, new._replace(X=X), *vectors, *keys)
 
 
 def _total_sums(rows: Predictor, *keys: Any) -> GroupSums:
@@ -177,11 +168,9 @@ def _new_level_sums(rows: Predictor, *keys: Any) -> GroupSums:
     return total
 
 
-def totals(fit: Parameters, X: Any, by: Any, *vectors: Any) -> Table:
+def totals(fit: Parameters, new: NewRows, by: Any) -> Table:
     """By the delta method: the estimate's variance is g' cov g, with g the total's gradient."""
-    X = X if is_dask(X) else fit.coefficients.design.materialise(X)
-    names, keys = split_keys(X, by)
-    add_up = summing(fit, X, *vectors, *keys)
+    names, add_up = summing_by(fit, new, by)
     groups = add_up(_total_sums).in_order()
     sums = groups.sums if names or groups.keys else sparse.csr_array((1, groups.sums.shape[1]))
     total, process = sums[:, :2].toarray().T

@@ -1,15 +1,16 @@
-"""What a fit says about some new rows in memory. `Fit` applies these to arrays or partitions."""
+"""What a fit says about new rows, in memory or a partition at a time."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cytweedie.data.chunk import Columns, Floats
-from cytweedie.data.pairing import is_scalar
+from cytweedie.data.pairing import is_dask, is_scalar
 from cytweedie.design.design import VectorReader
 from cytweedie.design.libraries import as_sequence
 from cytweedie.distribution.deviance import unit_deviance
@@ -42,6 +43,63 @@ class Parameters:
     random_variances: dict[int, float] = field(default_factory=dict)  # by category
 
 
+class NewRows(NamedTuple):
+    """The caller's arguments, or one partition of each."""
+
+    X: Any
+    offset: Any = None
+    weights: Any = None
+    dispersion: Any = None  # the covariates of log phi, unless they are in X
+    frequencies: Any = None
+
+
+def ask(
+    fit: Parameters,
+    question: Callable[..., Floats],
+    new: NewRows,
+    *vectors: Any,
+    n_outputs: int = 1,
+    rng: np.random.Generator | None = None,
+) -> Any:
+    """`question(rows, *vectors)` for each new row, with any `rng`. On Dask the answer is lazy."""
+    if not any(map(is_dask, (*new, *vectors))):
+        return _answer(fit, question, rng, 0, *new, *vectors)
+    from cytweedie.data.dask_rows import map_partitions
+
+    seed = None if rng is None else int(rng.integers(1 << 63))
+    answer = partial(_answer, fit, question, seed)
+    return map_partitions(answer, *new, *vectors, n_outputs=n_outputs)
+
+
+def summing(fit: Parameters, new: NewRows, *vectors: Any) -> Callable[..., Any]:
+    """A function that adds up `question(rows, *vectors)` over all the rows, at each call."""
+    if not any(map(is_dask, (*new, *vectors))):
+        rows = Predictor(fit, new)
+        return lambda question: question(rows, *vectors)
+    from cytweedie.data.dask_rows import reduce_partitions
+
+    return lambda question: reduce_partitions(partial(_sum, fit, question), *new, *vectors)
+
+
+def _open(fit: Parameters, arguments: Sequence[Any]) -> tuple[Predictor, Sequence[Any]]:
+    """From those of `NewRows`, followed by a question's own."""
+    n = len(NewRows._fields)
+    return Predictor(fit, NewRows(*arguments[:n])), arguments[n:]
+
+
+def _answer(fit: Parameters, question: Any, rng: Any, partition: int, *arguments: Any) -> Floats:
+    rows, vectors = _open(fit, arguments)
+    if rng is None:
+        return rows.spread(question(rows, *vectors))
+    generator = np.random.default_rng([rng, partition]) if isinstance(rng, int) else rng
+    return rows.spread(question(rows, *vectors, rng=generator))
+
+
+def _sum(fit: Parameters, question: Any, _: int, *arguments: Any) -> Any:
+    rows, vectors = _open(fit, arguments)
+    return question(rows, *vectors)
+
+
 class Predictor:
     """New rows, encoded, whose means the fit determines; any other row is refused.
 
@@ -49,27 +107,17 @@ class Predictor:
     and answer is for the other rows, and `spread` puts an answer back among all of them.
     """
 
-    def __init__(
-        self,
-        fit: Parameters,
-        X: Any,
-        offset: Any = None,
-        weights: Any = None,
-        Z: Any = None,
-        frequencies: Any = None,
-    ) -> None:
+    def __init__(self, fit: Parameters, new: NewRows) -> None:
         self.design, self.linear = fit.coefficients.design, fit.coefficients.linear
-        self.fit, self.X = fit, self.design.materialise(X)
-        self.Z = Z  # the covariates of log phi, unless they are in X
+        self.fit, self.X, self.Z = fit, self.design.materialise(new.X), new.dispersion
         self.mask: Mask | None = None
         self.weights = self.frequencies = None
-        if weights is not None or frequencies is not None:
-            self.mask, self.weights, self.frequencies = self._weigh(weights, frequencies)
-        self.columns, offset = self.design.encode(self.X, offset, mask=self.mask)
+        if new.weights is not None or new.frequencies is not None:
+            self.mask, self.weights, self.frequencies = self._weigh(new.weights, new.frequencies)
+        self.columns, offset = self.design.encode(self.X, new.offset, mask=self.mask)
         self.eta = self.linear.evaluate(self.columns, offset, fit.coefficients.to_raw(fit.beta))
-        self.depth = self._check_determined(
-            fit.coefficients, self.columns, "mean"
-        )  # positive where the mean is 0
+        # It is positive where the mean is 0.
+        self.depth = self._check_determined(fit.coefficients, self.columns, "mean")
 
     def _weigh(self, *vectors: Any) -> tuple[Mask | None, Floats | None, Floats | None]:
         """The rows that count, with their weights and frequencies."""

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from cytweedie._kernels.messages import DesignSums
 from cytweedie.design import Design
-from cytweedie.design.encoding import INTERCEPT, Product
+from cytweedie.design.encoding import Product
 from cytweedie.display import Table
 from cytweedie.errors import ConvergenceError, NotEstimableError
 from cytweedie.results.tables import table_of_tests, wald
@@ -151,7 +151,7 @@ def _with_sandwich(null: Problem, point: ProfilePoint, both: Problem, sums: Desi
 def term_tests(model: Model, p: float, settle: Settle) -> Table:
     design = model.design
     model.problem(p)  # refuses responses that this power cannot have
-    terms = [term for term in design.terms if term != INTERCEPT]
+    terms = design.testable_terms
     df, statistic = np.zeros(len(terms), int), np.full(len(terms), np.nan)
     for k, term in enumerate(terms):
         if all(term != penalised.term for penalised in design.penalties):

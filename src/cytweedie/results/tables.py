@@ -202,8 +202,7 @@ def term_tests(
 ) -> Table:
     """As if all-zero rows were absent, since an infinite coefficient has no Wald test."""
     design = coefficients.design
-    terms = {name: () if name in edf else places for name, places in design.terms.items()}
-    terms.pop("Intercept", None)
+    terms = {name: () if name in edf else design.terms[name] for name in design.testable_terms}
     estimated, coef = set(coefficients.positions.tolist()), coefficients.of_remaining_rows(beta)
     matrix = coefficients.matrix()[:, coefficients.raw]
     tested = [[k for k in positions if k in estimated] for positions in terms.values()]

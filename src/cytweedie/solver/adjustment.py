@@ -53,6 +53,7 @@ def _serves(half: Determinant, point: ProfilePoint, precision: float) -> bool:
     change = abs(half.curvature) * distance / min(point.p - 1, 0.2)
     in_value, in_slope = change * distance**2 / 6, change * distance / 2
     is_close = in_value < LOOSE / 10 and in_slope < precision / 10 * abs(point.curvature)
+    # That bound says nothing where the curvature happens to be 0, hence one on the distance.
     return is_close and distance < 0.005 and change < 1e-4 * abs(point.curvature)
 
 

@@ -67,6 +67,7 @@ class ArrowheadMatrix:
             return self.corner - np.einsum("ki,kj->ij", self.cross, multipliers), multipliers
         scale = tail**-0.5
         root = self.cross * scale
+        # Every seventh level is sample enough.
         if np.count_nonzero(root[::7]) > SPARSE_SHARE * root[::7].size:
             product = root.T @ root  # which numpy knows to be symmetric, and so does half the work
         else:

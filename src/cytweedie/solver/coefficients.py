@@ -112,19 +112,3 @@ class CoefficientMap:
             limits=limits | self.limits,
             separated=(*self.separated, *cells),
         )
-
-    def notes(self) -> list[str]:
-        notes = []
-        if self.separated:
-            infinite = listing([self.design.names[k] for k in sorted(self.limits)])
-            notes.append(
-                f"Every response is zero for {listing(self.separated)}, so the mean there is 0, "
-                f"and there is no finite estimate of {infinite}. All else is as if those rows "
-                "were absent, except that AIC and BIC count them and their coefficients."
-            )
-        if aliased := self.aliased:
-            notes.append(
-                "These coefficients are aliased (collinear with others, or without rows) and "
-                f"are NaN: {listing(aliased)}."
-            )
-        return notes

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from cytweedie._kernels.messages import DesignSums, Jet, Request
+from cytweedie._kernels.messages import DesignSums, Jet, Leverages, Request
 from cytweedie._kernels.requests import SCALARS, Sum
 from cytweedie.data.chunk import Floats
 from cytweedie.errors import NotEstimableError
@@ -27,6 +27,8 @@ from cytweedie.solver.penalty import Penalty
 from cytweedie.solver.problem import Problem
 from cytweedie.solver.reml import AT_BOUND, Determinants, WorkingModel
 from cytweedie.solver.solve import (
+    MIDDLE_POWER,
+    ONLY_A_START,
     Components,
     ProfilePoint,
     Start,
@@ -170,7 +172,7 @@ class JointTrial:
         return [asked, asked._replace(p=2.0, coefficients=(self.p - 1) * asked.coefficients)]
 
     def leverage_requests(self) -> list[Request]:
-        """Their answers' first entries add up to the sum of the leverages."""
+        """One for each kind of weight in the determinant."""
         assert self.determinants is not None
         problem = self.problem
         size = SCALARS + problem.active.n_raw + problem.log_phi.n_raw
@@ -181,22 +183,24 @@ class JointTrial:
             for asked, table in zip(self._of_each_weight(), tables, strict=True)
         ]
 
-    def _leverage_sums(self, observed: Floats, positive: Floats | None = None) -> Floats:
+    def _blended(self, observed: Leverages, positive: Leverages | None = None) -> Leverages:
+        """`positive` was asked at p = 2 and (p - 1) beta, so it needs the chain rule."""
         if positive is None:
             return observed
-        coefficients, share = self.problem.active.to_raw(self.beta), self._share
-        drift = positive[SCALARS:][: len(coefficients)]
-        positive[1] = drift @ coefficients
+        share, slopes = self._share, positive.by_coefficients
+        by_p = observed.by_p + float(slopes @ self.problem.active.to_raw(self.beta))
         if share < 1:
-            positive[1] += self._share_slope * (positive[0] / share - observed[0] / (1 - share))
-        drift *= self.p - 1
-        return observed + positive
+            by_p += self._share_slope * (positive.total / share - observed.total / (1 - share))
+        return Leverages(
+            observed.total + positive.total,
+            by_p,
+            observed.by_coefficients + (self.p - 1) * slopes,
+            observed.by_dispersion + positive.by_dispersion,
+        )
 
     def update(self, answers: list[Any]) -> None:
         if self.determinants is not None:
-            return self._step(
-                self._with_determinants(self._expand(), self._leverage_sums(*answers))
-            )
+            return self._step(self._with_determinants(self._expand(), self._blended(*answers)))
         mean = self.mean
         self.sums: DesignSums = answers[0]
         self.jet: Jet = answers[-1]
@@ -246,7 +250,7 @@ class JointTrial:
         gain = 0.5 * (self.score @ step - (self.diagonal * mean.beta) @ self.beta) / phi
         return Expansion(self.loglik + gain, gradient, hessian, tangent)
 
-    def _with_determinants(self, expansion: Expansion, sums: Floats) -> Expansion:
+    def _with_determinants(self, expansion: Expansion, sums: Leverages) -> Expansion:
         """Add REML's terms. Their gradient is exact.
 
         Their Hessian takes each change in the rows' weights W for the same in every row, which
@@ -256,12 +260,11 @@ class JointTrial:
         problem, determinants, q = self.problem, self.determinants, self.q
         assert determinants is not None
         value, gradient, hessian, tangent = expansion
-        edf, n_raw = float(sums[0]), problem.active.n_raw
-        self.drift = drift = sums[SCALARS:][problem.active.raw]
+        self.drift = drift = sums.by_coefficients[problem.active.raw]
         through_weights = drift @ tangent
-        self.leverages = problem.log_phi.leverages(sums[SCALARS + n_raw :], edf)
+        self.leverages = problem.log_phi.leverages(sums)
         through_weights[:q] -= self.leverages
-        through_weights[-1] += sums[1]
+        through_weights[-1] += sums.by_p
         weight = self.goal.absorption
         gradient -= 0.5 * weight * through_weights
         gradient[q:-1] += weight * determinants.gradient
@@ -269,7 +272,7 @@ class JointTrial:
             adjoint = determinants.factor.solve(drift[:, None])
             bend = (adjoint * self.penalties).T @ tangent[:, q:-1]
             own = determinants.hessian() + 0.5 * (bend + bend.T - np.diag(through_weights[q:-1]))
-            chain = np.eye(n_penalties, len(gradient), q) - through_weights / max(edf, 1.0)
+            chain = np.eye(n_penalties, len(gradient), q) - through_weights / max(sums.total, 1.0)
             hessian += weight * chain.T @ own @ chain
         value += weight * (determinants.value() - 0.5 * float(drift @ (self.mean.beta - self.beta)))
         value += 0.5 * weight * np.count_nonzero(self.diagonal == 0) * self.log_phi
@@ -292,6 +295,7 @@ class JointTrial:
         slope, curvature = gradient[-1] + hessian[-1, :-1] @ move.newton.step, hessian[-1, -1]
         curvature += hessian[-1, :-1] @ move.newton.slope
         tolerance = self.goal.allowed(slope, curvature)
+        # A smaller gain than the last term is lost in the value's rounding.
         is_flat = move.decrement + self.mean.decrement / self.phi <= tolerance + 1e-14 * abs(value)
         if self.restricted and self.goal.share_of_fall:
             # The determinant's slope follows neither step exactly, which matters near the peak.
@@ -328,6 +332,7 @@ class JointTrial:
         q, free = self.q, self._free_gamma
         if len(freedom):
             is_held = freedom < AT_BOUND
+            # One that is pulled off its bound needs the working model, which can take it far.
             if (is_held & ~self._is_given & (gradient[q:-1] < -1e-3 * freedom)).any():
                 return None
             hessian[q:-1, q:-1] += np.diag(gradient[q:-1] * np.exp(-freedom))
@@ -441,8 +446,7 @@ def fit_jointly(
 ) -> list[ProfilePoint]:
     """The maximum at each start's power."""
     if not known and len(starts) > 1 and starts[0].beta is None:
-        # One cold fit in the middle of the usual range, whose tangent starts all the others.
-        first = min(starts, key=lambda start: abs(start.p - 1.55))
+        first = min(starts, key=lambda start: abs(start.p - MIDDLE_POWER))
         (seed,) = fit_jointly(problem, [first], [], goal)
         if not seed.failure:
             others = [start for start in starts if start is not first]
@@ -478,9 +482,10 @@ def _begin(
     if known and problem.dispersion is not None:
         settled = settled.with_rows(settled.rows)
     if start.beta is None:
+        # This start is within a few percent of each mean, whatever the number of rows.
         (point,) = fit_powers(settled, [p], [], method, 1e-3 * problem.summary.positive)
     else:
-        (point,) = optimise(settled, [start], method, 1e-2)
+        (point,) = optimise(settled, [start], method, ONLY_A_START)
     if point.failure:
         return point
     shift = point.log_phi - problem.log_phi.average @ theta[:q]
@@ -488,7 +493,10 @@ def _begin(
 
 
 def theta_with_slope(point: ProfilePoint) -> tuple[Floats, Floats]:
-    """Beside its bound a log lambda moves without limit, and its tangent is no guide."""
+    """Beside its bound a log lambda moves without limit, and its tangent is no guide.
+
+    So a start may move it by at most 2 from one anchor to the next.
+    """
     assert point.components is not None
     theta, slope, covariance = point.components[:3]
     q = len(covariance)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cytweedie._kernels.messages import DesignSums, Jet, Request
+from cytweedie._kernels.messages import DesignSums, Jet, Leverages, Request
 from cytweedie._kernels.requests import CONSTANT_LANE, SCALARS, Sum
 from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.solver.sums import ActiveColumns, DataSummary, Indices, LinearPredictor
@@ -45,9 +45,9 @@ class ConstantLogPhi:
         own = np.array([deviance + jet.s, slope + jet.sp, deviance - jet.ss])
         return GammaDerivatives(jet, own[:1], own[1:2], own[2:, None], score[:, None])
 
-    def leverages(self, sums: Floats, total: float) -> Floats:
+    def leverages(self, sums: Leverages) -> Floats:
         """Z' times the rows' leverages."""
-        return np.array([total])
+        return np.array([sums.total])
 
     def to_raw(self, gamma: Floats) -> Floats:
         return gamma
@@ -109,8 +109,8 @@ class VaryingLogPhi(ConstantLogPhi):
             cross[self.active.raw][:, self._lanes].T,
         )
 
-    def leverages(self, sums: Floats, total: float) -> Floats:
-        return sums[self.active.raw]
+    def leverages(self, sums: Leverages) -> Floats:
+        return sums.by_dispersion[self.active.raw]
 
     def to_raw(self, gamma: Floats) -> Floats:
         return self.active.to_raw(gamma)

@@ -54,9 +54,7 @@ class QuasiPenalties(NamedTuple):
         return replace(point, components=own._replace(theta=theta, working=working))
 
 
-@np.errstate(
-    over="ignore", invalid="ignore", divide="ignore"
-)  # a trial step may overflow; the searches check
+@np.errstate(all="ignore")  # a trial step may overflow; the searches check
 def quasi_penalties(problem: Problem, point: ProfilePoint) -> QuasiPenalties | None:
     """From a fit by REML. None if they would not matter."""
     assert point.components is not None
@@ -70,6 +68,7 @@ def quasi_penalties(problem: Problem, point: ProfilePoint) -> QuasiPenalties | N
     rho = point.components.theta[len(gamma) :]
     for rounds in range(MAX_ROUNDS):
         theta = np.concatenate([gamma + log_ratio * form.constant, rho])
+        # The penalties need be no closer than a thirtieth of their errors.
         trial = JointTrial(problem, point.p, fit.beta, theta, Goal(None, True, 1e-3))
         advance(problem, [trial], form.linear)
         fit, edf = converged(trial.point()), float(trial.leverages @ form.constant)

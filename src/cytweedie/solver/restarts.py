@@ -70,6 +70,7 @@ def rival_maxima(
     ]
     found, rivals = list(probes.values()), []
     for point in maximise(starts):
+        # Two fits of one maximum differ by far less than this.
         is_new = all(x.p != point.p or abs(x.loglik - point.loglik) > 1e-3 for x in found)
         if is_new and point.loglik > floor:
             found.append(point)

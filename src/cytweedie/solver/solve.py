@@ -26,7 +26,9 @@ from cytweedie.solver.trial import (
 # Twice the log-likelihood still to gain before the last Newton step, which about squares it.
 TIGHT = 1e-8
 LOOSE = 1e-4  # the same for the scan's fits, which only have to place the next ones
+ONLY_A_START = 1e-2  # and for a fit that another search will finish
 SKETCHY = 4.0  # and for a sketch, which only has to show that a power is far out
+MIDDLE_POWER = 1.55  # of the usual range; it is fitted first, and its tangent starts the others
 MOST_SUMS = 1 << 24  # doubles that one pass may return: 128 MB
 MOST_TRIALS = 40  # in one pass, so that a task is short enough for Ctrl-C
 
@@ -82,7 +84,7 @@ class Components(NamedTuple):
         return self.dispersion if self.working is None else self.working.gamma
 
 
-@dataclass(slots=True, eq=False)  # freezing it would make a small profile a twentieth slower
+@dataclass(slots=True, eq=False)  # not frozen, since that would slow the making of each
 class ProfilePoint:
     """The likelihood maximised at one p. Slopes and curvature are in p, along the maximum."""
 
@@ -214,8 +216,7 @@ def fit_powers(
         return optimise(problem, _starts_from_sample(problem, powers, method), *options)
     if known or len(powers) == 1 or not has_coefficients:
         return optimise(problem, [start_from(known, p) for p in powers], *options)
-    # One cold fit in the middle of the usual range, whose tangent starts all the others.
-    first = min(range(len(powers)), key=lambda k: abs(powers[k] - 1.55))
+    first = min(range(len(powers)), key=lambda k: abs(powers[k] - MIDDLE_POWER))
     (seed,) = optimise(problem, [Start(powers[first])], *options)
     known = [] if seed.failure else [seed]
     others = optimise(problem, [start_from(known, p) for p in powers if p != seed.p], *options)
@@ -265,5 +266,6 @@ def _fit_sample(
     ):
         return [Start(p) for p in powers]
     problem = replace(problem, rows=MemoryRows([sample]), summary=summary)
+    # In the units of all the rows, the sample's own error is larger than this.
     points = fit_powers(problem, powers, [], method, tolerance=1e-5 * summary.count)
     return [Start(point.p) if point.failure else start_from([point], point.p) for point in points]

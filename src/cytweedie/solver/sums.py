@@ -181,7 +181,7 @@ class LinearPredictor:
     def add_up(
         self, rows: Rows, requests: list[Request], log_phi: LinearPredictor | None = None
     ) -> list[Any]:
-        """Answer all the requests in one pass, each with `DesignSums`, a `Jet` or an array."""
+        """Answer all the requests in one pass. messages.py describes the answers."""
         sums = rows.reduce(passes.add_sums, self.layout, self.centres, self.link, requests, log_phi)
         tick()
         return passes.named_answers(requests, sums)
