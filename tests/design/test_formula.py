@@ -251,7 +251,13 @@ def test_a_dot_names_a_column_that_it_cannot_quote(frame):
         read_formula("y ~ .", frame[["y"]].assign(**{"a`b": frame.x}))
 
 
-@pytest.mark.parametrize("test", ["z > 2", "z.between(1, 2)", "z.isin([1])", "np.digitize(z, [2])"])
+@pytest.mark.parametrize(
+    "test",
+    [
+        *("z > 2", "z.between(1, 2)", "z.isin([1])", "np.digitize(z, [2])", "z.astype(bool)"),
+        *("np.fmax(z, 0)", "z ** 0", "np.where(z, 1, 2)", "np.where(x.isna(), np.fmin(z, 1), 2)"),
+    ],
+)
 def test_filling_one_column_does_not_hide_anothers_gap(test, frame):
     frame.loc[3, "z"] = frame.loc[5, "x"] = np.nan
     with pytest.raises(ValueError, match="'z' is missing or infinite in 1 row, first at row 3"):

@@ -21,6 +21,11 @@ def simulate(p, phi, sd, n_levels, size, slope=0.0):
     return pd.DataFrame({"y": tw.rvs(mu, phi, p, rng=rng), "g": g, "x": x})
 
 
+def with_square_root_link():
+    rng, g = np.random.default_rng(0), np.arange(6000).repeat(3)
+    return pd.DataFrame({"y": tw.rvs(rng.normal(1, 0.15, 6000)[g] ** 2, 0.2, 2, rng=rng), "g": g})
+
+
 def marginal_maximum(y, p, phi, sd):
     """By the trapezoid rule: p, log phi, the intercept and log sd; their errors; p's sandwich."""
     z = np.linspace(-6, 6, 161)
@@ -78,6 +83,22 @@ def test_the_errors_do_not_rest_on_residuals_that_the_levels_absorbed():
     assert fit.pearson_phi == pytest.approx(5, rel=0.05)
 
 
+def test_totals_say_that_they_fall_short_and_simulations_do_not():
+    data = simulate(1.7, 5, 1, 3000, 2)
+    fit = F("y ~ re(g)", data).fit(1.7)
+    with pytest.warns(tw.TweedieWarning, match="predictions add up to 7.% of their responses"):
+        fit.predict_total(data)
+    draws = fit.simulate(data, size=20, uncertainty=True, rng=0)
+    assert draws.mean() == pytest.approx(np.exp(1 / 2), rel=0.08)  # the lognormal's mean
+
+
+def test_many_responses_have_a_status_for_what_is_not_corrected():
+    data = with_square_root_link()
+    with pytest.warns(tw.TweedieWarning, match="1 of 1 responses"):
+        many = tw.profile_many("~ re(g)", data[["y"]], data=data, link="sqrt")
+    assert many.status[0] == "thin random levels"
+
+
 def test_a_fine_rounding_changes_little():
     data = simulate(1.7, 5, 1, 1000, 2)
     exact, rounded = (F("y ~ re(g)", data).fit(1.7, resolution=step) for step in (0, 1e-6))
@@ -94,8 +115,5 @@ def test_on_dask():
 
 
 def test_other_links_say_that_they_are_not_corrected():
-    rng = np.random.default_rng(0)
-    g = np.arange(6000).repeat(3)
-    data = {"y": tw.rvs(rng.normal(1, 0.15, 6000)[g] ** 2, 0.2, 2, rng=rng), "g": g}
     with pytest.warns(tw.TweedieWarning, match="levels of re.g. have few rows each"):
-        F("y ~ re(g)", data, link="sqrt").fit(2)
+        F("y ~ re(g)", with_square_root_link(), link="sqrt").fit(2)

@@ -97,3 +97,10 @@ def test_frequencies_arrays_and_dask():
     )
     lazy = pytest.importorskip("dask.dataframe").from_pandas(DATA, 2)
     assert_allclose(table_of("a * x", lazy), table_of("a * x"), rtol=1e-6)
+
+
+def test_a_covariate_may_be_called_intercept():
+    named, other = (tw.GLM({name: DATA.x}, DATA.y, intercept=False) for name in ("Intercept", "x"))
+    for tests in (lambda m: m.term_tests(1.5), lambda m: m.fit(1.5).term_tests()):
+        assert tests(named)["term"] == ["Intercept"]
+        assert_allclose(tests(named)["statistic"], tests(other)["statistic"])

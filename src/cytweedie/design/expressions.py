@@ -69,6 +69,8 @@ _HANDLES_MISSING = {"fillna", "nan_to_num", "isfinite"}
 _HANDLES_MISSING |= {"isna", "isnan", "isnull", "notna", "notnull"}
 # Like a comparison, these give a missing value an ordinary answer.
 _HIDES_MISSING = {"isin", "between", "digitize", "searchsorted", "eq", "ne", "lt", "le", "gt", "ge"}
+_HIDES_MISSING |= {"astype", "fmax", "fmin"}
+_CHOICES = {"where", "mask", "select"}  # whose first argument is the condition
 # These see the order of a column's levels, or the unit of its times.
 _SEES_TYPE = re.compile(r"[<>]|\.(cat|between|clip|astype|to_numeric|[lg][te])\b")
 # Keywords and functions that take settings, which are not rows even if they are as many.
@@ -346,8 +348,8 @@ class Expression:
     def _must_be_complete(self) -> Collection[str]:
         """The columns in which a missing value is refused before the expression runs.
 
-        If it calls the likes of `fillna`, they are only those that it compares and never handles.
-        Any other missing value is left to show in the result.
+        If it calls the likes of `fillna`, they are all but those that it handles, and those that
+        only fill the branches of a choice. A missing value there is left to show in the result.
         """
         if not any(name in self.text for name in _HANDLES_MISSING):
             return self.columns
@@ -356,7 +358,10 @@ class Expression:
         if not handling:
             return self.columns
         hiding = [n for n in nodes if isinstance(n, ast.Compare) or _called(n) in _HIDES_MISSING]
-        hidden = _names_in(hiding) - _names_in(handling)
+        calls = (n for n in nodes if isinstance(n, ast.Call) and _called(n) in _CHOICES)
+        branches = {id(n) for call in calls for arg in call.args[1:] for n in ast.walk(arg)}
+        outside = [n for n in nodes if isinstance(n, ast.Name) and id(n) not in branches]
+        hidden = _names_in([*hiding, *outside]) - _names_in(handling)
         return [name for name in self.columns if f"`{name}`" in hidden]
 
     def remember_types(self, columns: Mapping[str, Column]) -> None:

@@ -170,6 +170,8 @@ def _refuse_wrong_order(X: Any, y: Any) -> None:
         raise TypeError("X is a formula: write GLM.from_formula(formula, data)")
     if y is None:
         raise TypeError("y must be an array or the name of a column, not None")
+    if X is None and is_scalar(y):
+        raise TypeError(f"with no X, y must be an array of responses, not {y!r}")
     y_width = _width(y)
     if y_width and X is not None and _width(X) < min(y_width, 2):
         raise ValueError(

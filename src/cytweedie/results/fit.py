@@ -18,7 +18,7 @@ from cytweedie.display import Summary, Table
 from cytweedie.distribution.law import Tweedie
 from cytweedie.distribution.recording import Recording
 from cytweedie.distribution.types import Result, Seed
-from cytweedie.errors import check_choice
+from cytweedie.errors import check_choice, warn
 from cytweedie.results import storage, tables
 from cytweedie.results.covariance import Covariance, normal_score, notes, standard_errors
 from cytweedie.results.prediction import NewRows, Parameters, Predictor, ask
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from cytweedie.results.dispersion import Dispersion
 
 RESIDUALS = ("deviance", "pearson", "response", "quantile")
+SHORT_BALANCE = 0.9  # in simulations, thin levels then put a total 5 to 12 errors too low
 STANDARD_ERRORS = {
     "pearson": "from Pearson's phi",
     "ml": "from the maximum-likelihood phi",
@@ -248,6 +249,15 @@ class Fit:
             found += [f"In the dispersion model: {note}" for note in of_phi]
         return found
 
+    def _short_totals(self) -> list[str]:
+        if not (self.random_sd and self.balance < SHORT_BALANCE):
+            return []
+        return [
+            f"The training rows' predictions add up to {self.balance:.0%} of their responses. They "
+            "are at each level's estimated effect, and an uncertain effect raises the mean. For "
+            "totals that allow for this, use simulate(uncertainty=True)."
+        ]
+
     def _brief(self) -> tuple[dict[str, str], Table]:
         """For summaries: a line for each of a richer model's parts, and the other coefficients."""
         design, facts = self._coefficients.design, {}
@@ -283,7 +293,7 @@ class Fit:
             facts["balance"] = f"{self.balance:.4f} (predicted over observed total)"
         if self.ridge:
             facts["ridge"] = f"{self.ridge:g}"
-        notes = self._notes()
+        notes = self._notes() + self._short_totals()
         notes += [CORRECTIONS[name] for name in self.corrections if name in CORRECTIONS]
         title = f"Tweedie GLM: {design.formula or design.response}"
         parts, table = self._brief()
@@ -370,6 +380,7 @@ class Fit:
         from cytweedie.results.groups import totals
 
         new = self._repeated(self._new(X, offset, weights, dispersion), frequencies)
+        warn(self._short_totals())
         return totals(self._parameters, new, by)
 
     def calibration(
