@@ -73,10 +73,13 @@ def test_a_dispersion_model_of_nearly_poisson_counts_is_refused():
         F("y ~ 1", data, dispersion="~ a").fit(1.05)
 
 
-def test_thin_levels_of_slow_sellers_are_integrated_out():
+@pytest.mark.parametrize(
+    ("log_mean", "phi", "p", "shape"), [(-0.7, 1.2, 1.75, (1000, 5)), (-1, 8, 1.6, (2000, 3))]
+)
+def test_thin_levels_of_slow_sellers_are_integrated_out(log_mean, phi, p, shape):
     """Against the marginal likelihood by 40 fixed nodes, with the same family of skewed priors."""
     rng = np.random.default_rng(0)
-    y = tw.rvs(rng.lognormal(-0.7, 0.8, (1000, 1)), 1.2, 1.75, size=(1000, 5), rng=rng).round()
+    y = tw.rvs(rng.lognormal(log_mean, 0.8, (shape[0], 1)), phi, p, size=shape, rng=rng).round()
     values, places = np.unique(y.ravel(), return_inverse=True)
     z, w = special.roots_hermitenorm(40)
 
@@ -88,11 +91,12 @@ def test_thin_levels_of_slow_sellers_are_integrated_out():
         prior = w * (1 + tilt + tilt**2 / 2)
         return skewness**2 / 2 - special.logsumexp(by_node, 1, prior / prior.sum()).sum()
 
-    bounds = [(1.3, 1.95), (-1, 1), (-2, 0), (0.5, 1.3), (-2, 2)]
-    found = optimize.minimize(loss, [1.7, 0.2, -1, 1, 0], bounds=bounds, options={"eps": 1e-6})
-    model = F("y ~ re(g)", {"y": y.ravel(), "g": np.arange(y.size) // 5})
+    bounds = [(1.3, 1.95), (-1, 3), (-2, 0), (0.5, 1.3), (-2, 2)]
+    start = [1.7, np.log(phi), -1, 1, 0]
+    found = optimize.minimize(loss, start, bounds=bounds, options={"eps": 1e-6})
+    model = F("y ~ re(g)", {"y": y.ravel(), "g": np.arange(y.size) // shape[1]})
     profile = model.profile(bounds=(1.45, 1.95))
-    # Laplace's method gives 1.48. A seventh of the standard error allows for our seven nodes.
+    # In the first case Laplace's method gives 1.48, and this is a seventh of the standard error.
     assert profile.p == pytest.approx(found.x[0], abs=0.01)
     assert profile.robust_se == pytest.approx(profile.se, rel=0.2)
 

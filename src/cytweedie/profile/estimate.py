@@ -23,6 +23,7 @@ from cytweedie.profile.recognition import recognise, with_step
 from cytweedie.profile.result import Curve, Profile
 from cytweedie.profile.richer import RicherLikelihood
 from cytweedie.profile.rounded import RoundedLikelihood
+from cytweedie.profile.rounded_levels import LIKE_COUNTS
 from cytweedie.profile.saddlepoint import against_exact
 from cytweedie.profile.search import DROP_95, MATERIAL, Region, Search
 from cytweedie.profile.segment import JUMP
@@ -103,7 +104,7 @@ def _with_levels(likelihood: ModelLikelihood, options: Options) -> RicherLikelih
     """The same, if it is plain REML's and has random levels, which REML can misjudge."""
     if type(likelihood) is not RicherLikelihood or likelihood.quasi or not options.adjust:
         return None
-    return likelihood if likelihood.has_random_levels else None
+    return likelihood if likelihood.problem.has_random_levels else None
 
 
 def _crowding(problem: Problem) -> float:
@@ -157,6 +158,8 @@ def maximise_at(
     likelihood = choose_likelihood(problem, options, p)
     if p <= 1:  # phi has a closed form
         return likelihood, converged(*fit_powers(problem, [p], [], None)), math.nan
+    if p > LIKE_COUNTS and problem.has_random_levels:
+        likelihood = likelihood.to_search()
     plain = likelihood.fit_at(p)
     if p > 2 and (rivals := rival_maxima(likelihood.maximise_from, problem, [plain])):
         warn([SEVERAL_MAXIMA])
@@ -234,7 +237,7 @@ def estimate(problem: Problem, options: Options) -> Estimate:
 
     # Laplace's method errs in random levels of a few rows each.
     doubts = likelihood.doubts() if isinstance(likelihood, RicherLikelihood) else []
-    if (reml := _with_levels(likelihood, options)) and not reml.has_small_counts:
+    if reml := _with_levels(likelihood, options):
         likelihood, search, doubts = integrated_profile(reml, search)
     return Estimate(likelihood, search, uncorrected_p, several_maxima, doubts)
 

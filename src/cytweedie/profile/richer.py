@@ -44,13 +44,8 @@ class RicherLikelihood(ModelLikelihood):
         return self.adjusted or bool(self.problem.design.penalties)
 
     @property
-    def has_random_levels(self) -> bool:
-        return any(category.is_random for category in self.problem.design.categories)
-
-    @property
     def has_small_counts(self) -> bool:
-        """Whether the values are of so few steps that rounding shapes a level's likelihood."""
-        return bool(self.recording.step) and typical_steps(self) <= FEW_STEPS_FOR_LEVELS
+        return bool(self.recording.step) and typical_steps(self) <= FEW_STEPS
 
     @property
     def corrections(self) -> tuple[str, ...]:
@@ -104,12 +99,12 @@ class RicherLikelihood(ModelLikelihood):
         """Small counts have their means held, as in `RoundedLikelihood`."""
         if not (self.recording.step and len(self.problem.active.raw)):
             return self
-        n_steps = typical_steps(self)
-        if n_steps > (FEW_STEPS_FOR_LEVELS if self.has_random_levels else FEW_STEPS):
+        most = FEW_STEPS_FOR_LEVELS if self.problem.has_random_levels else FEW_STEPS
+        if typical_steps(self) > most:
             return self
-        start = Start(LIKE_COUNTS if n_steps <= FEW_STEPS else 1.5)  # a joint fit needs p above 1
+        start = Start(LIKE_COUNTS if self.has_small_counts else 1.5)  # a joint fit needs p above 1
         held = self._holding(converged(*self._jointly([start], [], HELD)))
-        return held if n_steps <= FEW_STEPS or held.levels is not None else self
+        return held if self.has_small_counts or held.levels is not None else self
 
     def _holding(self, means: ProfilePoint) -> SmallCountsLikelihood:
         own = (self.problem, self.method, self.recording, self.adjusted, self.rivals)
@@ -130,10 +125,6 @@ class RicherLikelihood(ModelLikelihood):
             "The levels then absorb the largest, so p can be lower than its interval allows. Cap "
             "the largest responses, or merge levels."
         ]
-
-    def fit_at(self, p: float, known: Sequence[ProfilePoint] = ()) -> ProfilePoint:
-        search = self.to_search() if self.has_random_levels and p > LIKE_COUNTS else self
-        return super().fit_at(p, known) if search is self else search.fit_at(p, known)
 
     def curvature(self, peak: ProfilePoint, points: Sequence[ProfilePoint]) -> float:
         """REML's own can be a tenth out if the rows are few, but its values and slopes are exact.

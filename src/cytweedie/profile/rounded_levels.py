@@ -37,8 +37,11 @@ from cytweedie.solver.solve import Components, ProfilePoint, interpolate
 from cytweedie.solver.sums import LinearPredictor, inverse_link, slices
 from cytweedie.solver.thin_levels import random_terms
 
-# The tests find that these nodes place p to a seventh of its standard error.
-NODES, WEIGHTS = special.roots_hermitenorm(7)
+# Nodes and their weights. Where the levels' posteriors keep most of the prior's variance, the nodes
+# must resolve any prior that is tried. In simulations seven then moved p by a standard error, and
+# 21 gave the same as 31.
+FEW_NODES, MANY_NODES = special.roots_hermitenorm(7), special.roots_hermitenorm(21)
+MOSTLY_PRIOR = 0.6  # a share of that variance between the simulations in which seven did and failed
 # In simulations, Laplace's method moves p by about this many standard errors, times a term's
 # thinness, over the square of the typical positive value in steps.
 LAPLACE_BIAS = 5.0
@@ -48,6 +51,8 @@ NEGLIGIBLE, INTOLERABLE = 0.1, 0.5  # the latter takes a 95% interval's coverage
 LIKE_COUNTS = 1.25
 # Of the ordinary fit's variance. The nodes are too far apart for a narrower prior.
 LEAST_VARIANCE = 0.25
+# Beyond this, Edgeworth's term gives the prior further modes, which are too narrow for the nodes.
+MOST_SKEWNESS = 1.0
 LEVEL = 1e-2  # a curvature that is lost in the errors of such differences
 IMPOSSIBLE = -1e4  # stands for a log-likelihood of -inf, which has no differences
 
@@ -66,30 +71,46 @@ class Levels(NamedTuple):
         return self.variance / (1 + self.variance * self.information)
 
     @property
+    def rule(self) -> tuple[Floats, Floats]:
+        is_sparse = self.posterior_variances.mean() > MOSTLY_PRIOR * self.variance
+        nodes, weights = MANY_NODES if is_sparse else FEW_NODES
+        return nodes[:, None], weights
+
+    @property
     def shifts(self) -> Floats:
         """From each level's effect, in a row for each node."""
-        return NODES[:, None] * np.sqrt(self.posterior_variances)
+        return self.rule[0] * np.sqrt(self.posterior_variances)
 
     def log_weights(self, prior: Floats) -> Floats:
-        """Of the nodes, scaled to integrate that normal exactly under another normal prior.
+        """Of the nodes, scaled to integrate that normal exactly under another prior.
 
         Effects that are normal before rounding are skewed after it, which would move p by 0.05.
-        So the prior has Edgeworth's term for skewness, and its square to keep it positive.
+        So the prior is a normal times `_skewing`. Without the scaling, the nodes' error in levels
+        that say nothing would add up to more than the data say about the skewness.
         """
-        mean, spread, skewness = prior
+        (mean, spread, lean), skewness = prior, _skewness(prior)
         m, v = mean * math.sqrt(self.variance), self.variance * (LEAST_VARIANCE + spread**2)
-        b, a, u = (
-            self.effects + self.shifts,
-            self.information,
-            self.effects / self.posterior_variances,
-        )
+        (nodes, weights), b, a = self.rule, self.effects + self.shifts, self.information
+        u = self.effects / self.posterior_variances
         z = (b - m) / math.sqrt(v)
-        shares = np.log(WEIGHTS[:, None]) + (b * b / self.variance - z * z) / 2
-        integral = (u * u * v + 2 * u * m - a * m * m) / (1 + a * v) - np.log1p(a * v)
-        normal = special.log_softmax(shares, axis=0) + integral / 2 - b * (u - a * b / 2)
-        tilt = skewness * z * (z * z - 3) / 6
-        skewed = np.log((1 + tilt + tilt**2 / 2) / (1 + skewness**2 / 12))
-        return normal + skewed - skewness**2 / (2 * len(a))  # a unit normal keeps it in bounds
+        shares = np.log(weights[:, None] * _skewing(z, skewness))
+        shares += (b * b / self.variance - z * z) / 2
+        integral = ((u * u * v + 2 * u * m - a * m * m) / (1 + a * v) - np.log1p(a * v)) / 2
+        # The polynomial's mean is exact on nodes at the new normal posterior.
+        moved = (u - a * m) * math.sqrt(v) / (1 + a * v) + nodes / np.sqrt(1 + a * v)
+        integral += np.log(np.average(_skewing(moved, skewness), 0, weights))
+        integral -= lean**2 / (2 * len(a))  # a unit normal, for when the data say nothing of it
+        return special.log_softmax(shares, axis=0) + integral - b * (u - a * b / 2)
+
+
+def _skewness(prior: Floats) -> float:
+    return MOST_SKEWNESS * math.tanh(prior[2] / MOST_SKEWNESS)
+
+
+def _skewing(z: Floats, skewness: float) -> Floats:
+    """Edgeworth's term, with its square to keep it positive, scaled to a mean of 1."""
+    tilt = skewness * z * (z * z - 3) / 6
+    return (1 + tilt + tilt**2 / 2) / (1 + skewness**2 / 12)
 
 
 class NoLevels:
@@ -269,7 +290,7 @@ class IntegratedFit:
         self._priors[p], self.level_scores[p] = x[:3], at.scores @ tangent
         theta = np.concatenate([x[3:], means.components.theta[q:]])
         if isinstance(self.levels, Levels):
-            of_skewness = 1 + 6 * x[2] ** 2 / (12 + x[2] ** 2)
+            of_skewness = 1 + 6 * _skewness(x) ** 2 / (12 + _skewness(x) ** 2)
             theta[self.levels.place] -= math.log((LEAST_VARIANCE + x[1] ** 2) * of_skewness)
         slope = np.concatenate([tangent[3:-1], np.zeros(len(theta) - q)])
         return replace(

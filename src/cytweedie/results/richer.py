@@ -65,8 +65,8 @@ def pearson_phi(problem: Problem, statistic: float, edf: float, phi: float) -> f
 
     So with those it may not fall below the likelihood's `phi`.
     """
-    has_levels = any(term.is_random for term in problem.design.penalties)
-    is_thin = has_levels and edf - problem.n_unpenalised > ABSORBED * problem.summary.positive
+    absorbed = (edf - problem.n_unpenalised) / problem.summary.positive
+    is_thin = problem.has_random_levels and absorbed > ABSORBED
     return max(statistic / (problem.summary.count - edf), phi * is_thin)
 
 

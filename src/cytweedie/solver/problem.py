@@ -73,6 +73,10 @@ class Problem:
         return not self.is_settled and (bool(design.penalties) or design.dispersion is not None)
 
     @property
+    def has_random_levels(self) -> bool:
+        return any(term.is_random for term in self.design.penalties)
+
+    @property
     def needs_p_below_2(self) -> bool:
         """Only there can a response be zero, or be the sum of a count of claims."""
         return self.summary.positive < self.summary.count or self.design.has_counts
