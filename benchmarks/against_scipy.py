@@ -14,6 +14,7 @@ from cytweedie._kernels.messages import Request
 from cytweedie._kernels.requests import SCALARS, Sum
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.likelihood import ModelLikelihood
+from cytweedie.profile.richer import RicherLikelihood
 from cytweedie.profile.search import DROP_95, Region, Search
 from cytweedie.profile.segment import HermiteSegment, PowerTransform
 from cytweedie.solver.solve import LOOSE, TIGHT, Start, optimise
@@ -107,11 +108,20 @@ def scipy_quintic():
     return quintic(np.mean(ends))
 
 
+def adjusted(kind):
+    return Search(kind(problem, "exact", Recording(), True), region).run(DROP_95).maximum().p
+
+
 for title, ours, theirs in [
     ("coefficients, by trust-exact", our_coefficients, scipy_coefficients),
     ("coefficients and phi, with root_scalar for phi", our_fit, scipy_phi),
     ("p and its interval, by brentq", our_profile, scipy_profile),
     ("one quintic and its peak, by BPoly", our_quintic, scipy_quintic),
+    (
+        "the adjusted profile, by REML's search",
+        lambda: adjusted(ModelLikelihood),
+        lambda: adjusted(RicherLikelihood),
+    ),
 ]:
     figures = []
     for call in (ours, theirs):

@@ -38,10 +38,10 @@ from cytweedie.solver.sums import LinearPredictor, inverse_link, slices
 from cytweedie.solver.thin_levels import random_terms
 
 # Nodes and their weights. Where the levels' posteriors keep most of the prior's variance, the nodes
-# must resolve any prior that is tried. In simulations seven then moved p by a standard error, and
-# 21 gave the same as 31.
+# must resolve any prior that is tried. In simulations seven then moved p by up to two standard
+# errors, and 21 gave the same as 31.
 FEW_NODES, MANY_NODES = special.roots_hermitenorm(7), special.roots_hermitenorm(21)
-MOSTLY_PRIOR = 0.6  # a share of that variance between the simulations in which seven did and failed
+MOSTLY_PRIOR = 0.6  # of that variance; seven nodes served at 0.45, and failed at 0.9
 # In simulations, Laplace's method moves p by about this many standard errors, times a term's
 # thinness, over the square of the typical positive value in steps.
 LAPLACE_BIAS = 5.0

@@ -1,7 +1,7 @@
 """What Laplace's method misses in a random term whose levels have few rows each.
 
-Its error in one level is slight, but adds up over thousands, while standard errors shrink. With
-mostly zeros it can put a deviation of 0.7 at 1.1, and p two standard errors too low.
+Its error in one level is slight, but adds up over thousands, while standard errors shrink. It can
+put p several standard errors too low, and with mostly zeros a deviation of 0.7 at 1.1.
 
 Under the log link, moving a level's effect by t adds a F(1 - p) - b F(2 - p) to the log-likelihood,
 where F(q) = (exp(q t) - 1) / q, a is the sum of w y mu^(1 - p) / phi, and b that of
