@@ -251,3 +251,8 @@ design_from_json(design_to_json(design)), read_arrays([[1], [2]], [1, 2])
 assert not {"pandas", "narwhals", "formulaic", "dask", "pyarrow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_single_number_is_no_response_without_x():
+    with pytest.raises(TypeError, match="with no X, y must be an array"):
+        read_arrays(None, 3.0)

@@ -115,9 +115,8 @@ class Steps:
         return np.sign(log_sf - log_cdf) * special.ndtri_exp(np.minimum(log_cdf, log_sf))
 
     def stop_loss(self, retention: Any) -> Any:
-        return self._integral(Steps._sf, np.maximum(retention, 0), np.inf) - np.minimum(
-            retention, 0
-        )
+        above = self._integral(Steps._sf, np.maximum(retention, 0), np.inf)
+        return above - np.minimum(retention, 0)
 
     def limited_mean(self, limit: Any) -> Any:
         return self._integral(Steps._sf, 0.0, np.maximum(limit, 0)) + np.minimum(limit, 0)

@@ -21,8 +21,8 @@ from cytweedie.solver.problem import Problem, threads_for
 from cytweedie.solver.quasi import QuasiPenalties, quasi_penalties
 from cytweedie.solver.solve import LOOSE, TIGHT, ProfilePoint, Start, converged
 
-# The typical number of steps below which thin random levels are integrated. Laplace's method errs
-# in p by 0.04 at 3 steps, and by under 0.01 at 8.
+# The typical number of steps below which thin random levels are integrated as rounded values.
+# Rounding makes Laplace's method err in p by 0.04 at 3 steps, and by under 0.01 at 8.
 FEW_STEPS_FOR_LEVELS = 10.0
 HELD = 0.1  # the tolerance of a joint fit that is only to be held
 
@@ -103,12 +103,9 @@ class RicherLikelihood(ModelLikelihood):
         if typical_steps(self) > most:
             return self
         start = Start(LIKE_COUNTS if self.has_small_counts else 1.5)  # a joint fit needs p above 1
-        held = self._holding(converged(*self._jointly([start], [], HELD)))
+        own = (self.problem, self.method, self.recording, self.adjusted)
+        held = SmallCountsLikelihood(*own, held=converged(*self._jointly([start], [], HELD)))
         return held if self.has_small_counts or held.levels is not None else self
-
-    def _holding(self, means: ProfilePoint) -> SmallCountsLikelihood:
-        own = (self.problem, self.method, self.recording, self.adjusted, self.rivals)
-        return SmallCountsLikelihood(*own, held=means)
 
     def with_quasi_penalties(self, point: ProfilePoint) -> RicherLikelihood | None:
         """If this fit has misfit enough to mislead REML about its random levels."""
@@ -137,9 +134,8 @@ class RicherLikelihood(ModelLikelihood):
         unit = math.sqrt(-transform.derivatives(peak)[1])
         around = [((transform.z(x.p) - transform.z(peak.p)) * unit, x) for x in points]
         # Nearer fits would magnify their own errors, and further ones the quintic's.
-        sides = [x for x in around if -4 < x[0] < -0.5][-1:] + [
-            x for x in around if 0.5 < x[0] < 4
-        ][:1]
+        below = [(t, x) for t, x in around if -4 < t < -0.5]
+        sides = below[-1:] + [(t, x) for t, x in around if 0.5 < t < 4][:1]
         if len(sides) < 2:
             return peak.curvature
         orders = np.arange(2, 6)

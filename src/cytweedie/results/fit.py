@@ -63,6 +63,7 @@ class Fit:
     phi, pearson_phi : float
         The maximum-likelihood dispersion (Pearson's at p = 1), and Pearson's. With a model of the
         dispersion, they are geometric means over the rows, and the deviance is scaled to them.
+        With thin random levels, Pearson's is at least the other.
     dispersion : Dispersion or None
         The model of log phi, with `names`, `coef`, `coef_se` and `table()`.
     edf, random_sd : dict
