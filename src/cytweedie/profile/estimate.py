@@ -91,8 +91,13 @@ def choose_likelihood(problem: Problem, options: Options, p: float = 1.5) -> Mod
             f"the likelihood of rounded values ({recording.describe()}) cannot be combined with "
             "counts; resolution=0 takes the amounts as exact, which is safe if they are large"
         )
-    kind = RoundedLikelihood if recording.step else ModelLikelihood
-    return (RicherLikelihood if problem.is_joint else kind)(problem, options.method, recording)
+    return likelihood_of(problem, options.method, recording)
+
+
+def likelihood_of(problem: Problem, method: Method, recording: Recording) -> ModelLikelihood:
+    if problem.is_joint:
+        return RicherLikelihood(problem, method, recording)
+    return (RoundedLikelihood if recording.step else ModelLikelihood)(problem, method, recording)
 
 
 def _is_penalised(problem: Problem) -> bool:

@@ -65,12 +65,16 @@ class ModelLikelihood:
     ) -> list[ProfilePoint]:
         """The profile at these powers. `known` are converged points, in order, to start from."""
         with threads_for(self.problem.design):
-            points = self.maximise(powers, known, tolerance)
-            if not self.adjusted:
-                return points
-            # Rivals have other coefficients, and so other determinants.
-            known = () if self.rivals else known
-            return less_determinants(self.problem, points, known, self.precision)
+            return self._evaluate(powers, known, tolerance)
+
+    def _evaluate(
+        self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
+    ) -> list[ProfilePoint]:
+        points = self.maximise(powers, known, tolerance)
+        if not self.adjusted:
+            return points
+        # Rivals have other coefficients, and so other determinants.
+        return less_determinants(self.problem, points, () if self.rivals else known, self.precision)
 
     def maximise(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float

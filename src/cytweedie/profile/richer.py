@@ -17,7 +17,7 @@ from cytweedie.profile.rounded_richer import RoundedJointFit
 from cytweedie.profile.search import ROUGH_PRECISION
 from cytweedie.profile.segment import PowerTransform
 from cytweedie.solver.joint import Goal, fit_jointly
-from cytweedie.solver.problem import Problem, threads_for
+from cytweedie.solver.problem import Problem
 from cytweedie.solver.quasi import QuasiPenalties, quasi_penalties
 from cytweedie.solver.solve import LOOSE, TIGHT, ProfilePoint, Start, converged
 
@@ -55,16 +55,15 @@ class RicherLikelihood(ModelLikelihood):
     def _merged(self) -> Rows:
         return self.problem.rows.map(merge_equal_rows)
 
-    def evaluate(
+    def _evaluate(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[ProfilePoint]:
-        with threads_for(self.problem.design):
-            if self.rivals:
-                return self.maximise(powers, known, tolerance)
-            # Away from the peak only the value matters. An interval's end then errs by 1e-5 of
-            # its width at most, and the scan's fits have only to place the next ones.
-            share = 0.02 if tolerance >= LOOSE else 1e-3
-            return self._jointly([Start(p) for p in powers], known, tolerance, share)
+        if self.rivals:
+            return self.maximise(powers, known, tolerance)
+        # Away from the peak only the value matters. An interval's end then errs by 1e-5 of its
+        # width at most, and the scan's fits have only to place the next ones.
+        share = 0.02 if tolerance >= LOOSE else 1e-3
+        return self._jointly([Start(p) for p in powers], known, tolerance, share)
 
     def _follow(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
@@ -194,7 +193,7 @@ class SmallCountsLikelihood(RicherLikelihood):
     def ordinary(self) -> RicherLikelihood:
         return RicherLikelihood(self.problem, self.method, self.recording, self.adjusted)
 
-    def evaluate(
+    def _evaluate(
         self, powers: Sequence[float], known: Sequence[ProfilePoint], tolerance: float
     ) -> list[ProfilePoint]:
         return [self._fit.maximise(p, known, tolerance >= LOOSE) for p in powers]

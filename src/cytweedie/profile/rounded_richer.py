@@ -21,8 +21,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, optimize, sparse
 
+from cytweedie._kernels import passes
 from cytweedie._kernels.messages import Request
-from cytweedie.data.chunk import Chunk, Floats, MemoryRows, Rows
+from cytweedie.data.chunk import Chunk, Floats, Rows
 from cytweedie.distribution.recording import Recording
 from cytweedie.profile.rounded import SPIKY_POWER, STEP, RoundedDispersion, log_variances
 from cytweedie.progress import tick
@@ -132,8 +133,10 @@ def _working_sums(chunk: Chunk, model: _RowModel, gamma: Floats, leverages: list
         weights = counts * mu ** (2 - model.p) * (1.0 if part.weights is None else part.weights)
         sums.append(_Sums.of(z, float(logliks @ counts), weights * working, weights))
         if leverages:  # their sum is linear in the frequencies
-            marked = MemoryRows([replace(part, frequencies=counts * working)])
-            total = sum(x.total for x in linear.add_up(marked, leverages, model.log_phi))
+            marked = replace(part, frequencies=counts * working)
+            where = (linear.layout, linear.centres, linear.link)
+            found = passes.add_sums(marked, *where, leverages, model.log_phi)
+            total = sum(x.total for x in passes.named_answers(leverages, found))
             sums[-1] = replace(sums[-1], by_leverage=total)
     return functools.reduce(operator.add, sums)
 

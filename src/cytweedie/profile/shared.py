@@ -23,11 +23,11 @@ from cytweedie.profile.estimate import (
     can_adjust,
     choose_likelihood,
     doubts_about_recording,
+    likelihood_of,
 )
 from cytweedie.profile.likelihood import ModelLikelihood, Sandwich
 from cytweedie.profile.responses import Response, Responses
 from cytweedie.profile.result import drop_for
-from cytweedie.profile.rounded import RoundedLikelihood
 from cytweedie.profile.search import DROP_95, MATERIAL, ROUGH_PRECISION, Region, Search
 from cytweedie.progress import Setting
 from cytweedie.results.fit import Fit
@@ -83,8 +83,7 @@ class Members:
         is_sure = own.recording.step and problem.summary.positive >= ENOUGH_VALUES
         is_pooled = not is_sure and _is_on_grid(response.chunk, self.recording)
         recording = self.recording if is_pooled else own.recording
-        kind = RoundedLikelihood if recording.step else ModelLikelihood
-        return kind(problem, own.method, recording, adjusted)
+        return replace(likelihood_of(problem, own.method, recording), adjusted=adjusted)
 
     def counts(self, response: Response) -> tuple[float, float]:
         """Of the rows, and of the positive ones."""

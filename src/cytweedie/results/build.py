@@ -81,8 +81,8 @@ def build_fit(
 
     scale, squares = pearson_phi if cov == "pearson" else working, products.get(Sum.SQUARED_SCORE)
     if cov == "cluster":
-        counted = edf if design.penalties else np.ones(len(edf))
-        covariance = richer.cluster_covariance(problem, factor, expected, raw, p, working, counted)
+        edf = edf if design.penalties else np.ones(len(edf))  # a ridge's do not count here
+        covariance = richer.cluster_covariance(problem, factor, expected, raw, p, working, edf)
     elif design.penalties:
         # The squared scores fall short wherever Pearson's statistic does.
         meat = squares.scaled(pearson_phi / statistic) if squares else expected.scaled(scale)

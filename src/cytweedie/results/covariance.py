@@ -293,7 +293,7 @@ def notes(coefficients: CoefficientMap, covariance: Covariance | None = None) ->
             f"0, and there is no finite estimate of {infinite}. All else is as if those rows were "
             "absent, except that AIC and BIC count them and their coefficients."
         )
-    if len(coefficients.positions) < len(names) and (aliased := coefficients.aliased):
+    if aliased := coefficients.aliased:
         found.append(
             "These coefficients are aliased (collinear with others, or without rows) and are NaN: "
             f"{listing(aliased)}."
